@@ -1,0 +1,1 @@
+../src/gpuop/sandbox/demo.yaml

@@ -1,0 +1,1 @@
+"""A Kubernetes operator that makes NVIDIA GPU nodes usable and keeps them so."""

@@ -1,0 +1,3 @@
+from gpuop.cli.main import main
+
+main()

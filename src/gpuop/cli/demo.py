@@ -1,0 +1,11 @@
+from gpuop.cli.sandbox import sandbox_errors
+
+
+def demo() -> None:
+    """Watch the operator set up a mixed, air-gapped cluster in a sandbox."""
+    with sandbox_errors():
+        from rich.console import Console
+
+        from gpuop.sandbox.demo import run_demo
+
+        run_demo(Console(markup=False, highlight=False, emoji=False, soft_wrap=True))

@@ -1,0 +1,50 @@
+"""The `gpuop` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from gpuop.cli import crds, demo, operator, render, sandbox
+from gpuop.cli.terminal import fail
+from gpuop.model.problems import BadInput
+
+app = typer.Typer(
+    help="Makes NVIDIA GPU nodes usable and keeps them so.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (operator.operator, crds.crds, render.render, demo.demo):
+    app.command()(command)
+app.add_typer(sandbox.app, name="sandbox")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"gpuop {version('gpuop')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except BadInput as error:
+        fail(2, *error.messages)
+    except BrokenPipeError:
+        # The reader, such as `head`, has what it wanted.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,23 @@
+"""Options that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def _check_namespace(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        raise typer.BadParameter(f"{name!r} is not a namespace name: use up to 63 of a-z, 0-9 and '-'")
+    return name
+
+
+def namespace_option(envvar: str | None = None) -> object:
+    return typer.Option("--namespace", "-n", envvar=envvar, callback=_check_namespace, help="The operands' namespace.")
+
+
+Namespace = Annotated[str, namespace_option()]
+OperatorNamespace = Annotated[str, namespace_option("OPERATOR_NAMESPACE")]
+Kubeconfig = Annotated[Path | None, typer.Option(help="Default: KUBECONFIG, in-cluster, then ~/.kube/config.")]
+Context = Annotated[str | None, typer.Option(help="The kubeconfig context to use.")]

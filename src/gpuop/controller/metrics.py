@@ -1,0 +1,42 @@
+"""The operator's metrics, under NVIDIA's names."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+
+from gpuop.controller.picture import Picture
+from gpuop.model.names import Manifest
+
+_READY, _NOT_READY, _NO_USABLE_POLICY = 1, 0, -1
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._gpu_nodes = self._gauge("gpu_nodes_total", "Nodes with a GPU.")
+        self._ready_nodes = self._gauge("gpu_nodes_ready", "GPU nodes with every pod that they should have.")
+        self._status = self._gauge("reconciliation_status", "1 ready, 0 not ready, -1 no usable policy.")
+        self._last_success = self._gauge("reconciliation_last_success_ts_seconds", "When it was last ready.")
+        self._has_nfd = self._gauge("reconciliation_has_nfd_labels", "1 if any node has NFD's labels.")
+        self._auto_upgrade = self._gauge("driver_auto_upgrade_enabled", "1 if the policy sets autoUpgrade.")
+        self._passes = self._counter("reconciliation_total", "Times that the policy was judged.")
+        self._failed = self._counter("reconciliation_failed_total", "Times that it was judged not ready.")
+
+    def _gauge(self, name: str, meaning: str) -> Gauge:
+        return Gauge(name, meaning, namespace="gpu_operator", registry=self.registry)
+
+    def _counter(self, name: str, meaning: str) -> Counter:
+        return Counter(name, meaning, namespace="gpu_operator", registry=self.registry)
+
+    def record(self, picture: Picture, status: Manifest | None) -> None:
+        spec, ready = picture.spec, status is not None and status["state"] == "ready"
+        self._status.set(_NO_USABLE_POLICY if spec is None else _READY if ready else _NOT_READY)
+        if status is not None:
+            self._passes.inc()
+            self._failed.inc(not ready)
+        if ready:
+            self._last_success.set_to_current_time()
+        if spec is not None or status is None:
+            self._gpu_nodes.set(picture.pools.gpu_nodes)
+            self._ready_nodes.set(picture.tally.ready_nodes)
+            self._has_nfd.set(picture.pools.has_discovery)
+            self._auto_upgrade.set(bool(spec and spec.driver.enabled and spec.driver.upgrade_policy.auto_upgrade))

@@ -1,0 +1,76 @@
+"""Brings each node's labels and annotations to its plan."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from gpuop.controller.failures import refusal
+from gpuop.controller.picture import Picture
+from gpuop.controller.view import View
+from gpuop.decide.node_plan import NodePlan
+from gpuop.kube.client import Client
+from gpuop.kube.errors import ApiError
+from gpuop.kube.node_patch import Edit, patch_node, pointer
+from gpuop.kube.queue import WorkQueue
+from gpuop.kube.resources import NODES
+from gpuop.logs import log
+from gpuop.model import names
+from gpuop.model.nodes import Node
+from gpuop.model.problems import Problem
+
+
+class NodeWriter:
+    def __init__(self, client: Client, view: View, picture: Picture, on_problem: Callable[[], None]) -> None:
+        self._client, self._view, self._picture, self._on_problem = client, view, picture, on_problem
+        self.queue = WorkQueue("label a node", self._label, workers=8)
+        self._refused: dict[str, Problem] = {}
+
+    def problems(self) -> list[Problem]:
+        return [self._refused[min(self._refused)]] if self._refused else []
+
+    async def _label(self, name: str) -> None:
+        node = self._view.nodes.items.get(name)
+        plan = self._picture.plan_for(node) if node else NodePlan()
+        if node and (plan.labels or plan.annotations):
+            await self._write(node, plan)
+        if self._refused.pop(name, None):
+            self._on_problem()
+        if plan.revisit_at:
+            self.queue.add_after(name, (plan.revisit_at - datetime.now(UTC)).total_seconds())
+
+    async def _write(self, node: Node, plan: NodePlan) -> None:
+        conditions: dict[str, str | None] = {"uid": node.uid}
+        if any(value is None or key in node.labels for key, value in plan.labels.items()):
+            # This may stop a pod, so it must rest on the node exactly as it is.
+            conditions["resourceVersion"] = node.resource_version
+        if node.labels:
+            conditions[pointer("labels", names.DEPLOY_OPERANDS)] = node.labels.get(names.DEPLOY_OPERANDS)
+        try:
+            written = await patch_node(
+                self._client,
+                node.name,
+                conditions,
+                labels=Edit(node.labels or None, plan.labels),
+                annotations=Edit(node.annotations if node.has_annotations else None, plan.annotations),
+            )
+        except ApiError as error:
+            if await self._was_overtaken(node, error):
+                return
+            if problem := refusal(f"the labels of node {node.name}", error):
+                self._refused[node.name] = problem
+                self._on_problem()
+            raise
+        self._view.nodes.note(written)
+        log.info("labelled a node", node=node.name, labels=len(plan.labels), annotations=len(plan.annotations))
+
+    async def _was_overtaken(self, node: Node, error: ApiError) -> bool:
+        """A failed test looks like any invalid request, so the node itself must tell."""
+        if error.status not in (404, 409, 422):
+            return False
+        fresh = await self._client.get(NODES, node.name)
+        if fresh is None:
+            return True
+        if fresh["metadata"]["resourceVersion"] == node.resource_version:
+            return False
+        self._view.nodes.note(fresh)
+        self.queue.add(node.name)
+        return True

@@ -1,0 +1,151 @@
+"""Creates, repairs and removes the operands' objects, one at a time and only on a real difference."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+
+from gpuop.controller.failures import refusal
+from gpuop.controller.picture import Picture, Revision
+from gpuop.controller.view import POLICIES, View
+from gpuop.decide.drift import Action, absorbed_managers, action_for, intent_of
+from gpuop.kube.client import Client
+from gpuop.kube.errors import ApiError
+from gpuop.kube.queue import WorkQueue
+from gpuop.kube.resources import NAMESPACES
+from gpuop.logs import log
+from gpuop.model.names import Manifest
+from gpuop.model.problems import Problem
+from gpuop.operands.stack import ObjectKey
+
+_FIGHT_WRITES, _FIGHT_SECONDS = 10, 60.0
+
+
+class ObjectWriter:
+    def __init__(
+        self, client: Client, view: View, picture: Picture, namespace: str, on_problem: Callable[[], None]
+    ) -> None:
+        self._client, self._view, self._picture, self._on_problem = client, view, picture, on_problem
+        self.queue = WorkQueue("write an object", self._sync, workers=3)
+        self._namespace = ObjectKey(NAMESPACES.kind, namespace)
+        self._problems: dict[ObjectKey, Problem] = {}
+        self._settled: dict[ObjectKey, tuple[object, ...]] = {}
+        """The state after our last attempt. Trying again in the same state would end the same way."""
+        self._writes: dict[tuple[ObjectKey, str], deque[float]] = defaultdict(deque)
+
+    def problems(self) -> Iterator[Problem]:
+        for key, problem in self._problems.items():
+            if key == self._namespace or self._action(key):
+                yield problem
+        for key, wanted in self._picture.stack.objects.items():
+            live = self._view.live(key)
+            behind = (live is None or intent_of(live) != intent_of(wanted)) and self._action(key)
+            if behind and key not in self._problems:
+                yield Problem("ObjectPending", f"{key} has not been written yet.", "See the operator's log.")
+
+    def check_namespace(self) -> None:
+        if self._namespace not in self._problems and self._missing_namespace_labels():
+            self.queue.add(self._namespace)
+
+    def _missing_namespace_labels(self) -> dict[str, str]:
+        labels = self._view.namespace.items.get(self._namespace.name, {})
+        return {k: v for k, v in self._picture.stack.namespace_labels.items() if labels.get(k) != v}
+
+    def _action(self, key: ObjectKey) -> Action | None:
+        if self._picture.spec is None:
+            return None
+        return action_for(key, self._picture.stack, self._view.live(key), self._picture.pools.in_use)
+
+    def _state(self, key: ObjectKey) -> tuple[object, ...]:
+        wanted, live = self._picture.stack.objects.get(key), self._view.live(key)
+        metadata = live["metadata"] if live else {}
+        owners = [entry for entry in metadata.get("managedFields", ()) if not entry.get("subresource")]
+        return wanted and intent_of(wanted), metadata.get("uid"), owners
+
+    async def _sync(self, key: ObjectKey) -> None:
+        try:
+            if key == self._namespace:
+                await self._label_namespace()
+            elif self._action(key) is None:
+                self._settled.pop(key, None)
+            elif self._settled.get(key) == self._state(key) or not await self._write(key):
+                return
+        except ApiError as error:
+            self._report(key, refusal(str(key), error) or self._problems.get(key))
+            if error.status != 422:
+                raise
+        else:
+            self._report(key, None)
+
+    def _report(self, key: ObjectKey, problem: Problem | None) -> None:
+        if problem != self._problems.get(key):
+            self._problems.pop(key, None)
+            if problem:
+                self._problems[key] = problem
+            self._on_problem()
+
+    async def _label_namespace(self) -> None:
+        if labels := self._missing_namespace_labels():
+            patch = {"metadata": {"labels": labels}}
+            self._view.namespace.note(await self._client.patch(NAMESPACES, self._namespace.name, patch))
+
+    async def _write(self, key: ObjectKey) -> bool:
+        """False if the write is put off."""
+        if self._is_contested(key) or not await self._policy_stands():
+            return False
+        action, cache = self._action(key), self._view.ours[key.kind]
+        wanted, live, before = self._picture.stack.objects.get(key), self._view.live(key), self._state(key)
+        if action is None:
+            return True
+        if wanted:
+            try:
+                cache.note(await self._apply(key, wanted, live, action))
+            except ApiError as error:
+                if error.status == 422:
+                    self._settled[key] = before
+                raise
+            self._writes[key, intent_of(wanted)].append(time.monotonic())
+        elif live:
+            await self._client.delete(cache.resource, live)
+            self._settled[key] = before
+        log.info("wrote an object", action=action.name.lower(), kind=key.kind, name=key.name)
+        return True
+
+    async def _apply(self, key: ObjectKey, wanted: Manifest, live: Manifest | None, action: Action) -> Manifest:
+        resource = self._view.ours[key.kind].resource
+        try:
+            return await self._client.apply(resource, wanted)
+        except ApiError as error:
+            if error.status != 422 or live is None:
+                raise
+            if key.kind.endswith("Binding") and live["roleRef"] != wanted["roleRef"]:
+                # The role of a binding cannot be changed, and nothing runs on the binding itself.
+                await self._client.delete(resource, live)
+            elif action == Action.REPAIR:
+                # The server took this very object before, so the edit added something that clashes with it.
+                metadata = {"resourceVersion": live["metadata"]["resourceVersion"]}
+                metadata["managedFields"] = absorbed_managers(live)
+                await self._client.patch(resource, key.name, {"metadata": metadata}, self._namespace.name)
+            else:
+                raise
+        return await self._client.apply(resource, wanted)
+
+    async def _policy_stands(self) -> bool:
+        """Kinds lag independently: the garbage collector's work can reach us before the policy's deletion."""
+        revision = self._picture.revision
+        fresh = await self._client.get(POLICIES, revision.name) if revision else None
+        # If it has moved on, its own event will bring every object back here.
+        return revision is not None and Revision.of(fresh) == revision
+
+    def _is_contested(self, key: ObjectKey) -> bool:
+        """Whether something undoes our write as fast as we make it. Then we slow down and say so."""
+        now = time.monotonic()
+        self._writes = defaultdict(deque, {k: v for k, v in self._writes.items() if v and v[-1] > now - _FIGHT_SECONDS})
+        times = self._writes[key, intent_of(self._picture.stack.objects.get(key, {"metadata": {}}))]
+        while times and times[0] <= now - _FIGHT_SECONDS:
+            times.popleft()
+        if len(times) < _FIGHT_WRITES:
+            return False
+        cure = f"Find the other writer with: kubectl get {key.kind.lower()} {key.name} --show-managed-fields -o yaml"
+        self._report(key, Problem("WriteContested", f"Something keeps changing or deleting {key}.", cure))
+        self.queue.add_after(key, times[-1] + _FIGHT_SECONDS - now)
+        return True

@@ -1,0 +1,40 @@
+"""The leader's work: each change in the view refreshes the picture, and the writers follow."""
+
+import asyncio
+from itertools import chain
+
+from gpuop.controller.metrics import Metrics
+from gpuop.controller.node_writer import NodeWriter
+from gpuop.controller.object_writer import ObjectWriter
+from gpuop.controller.picture import Picture
+from gpuop.controller.settings import Settings
+from gpuop.controller.status_writer import StatusWriter
+from gpuop.controller.view import View
+from gpuop.kube.client import Client
+from gpuop.logs import log
+
+
+async def operate(client: Client, view: View, settings: Settings, metrics: Metrics) -> None:
+    picture = Picture(view, settings)
+    nodes = NodeWriter(client, view, picture, view.wake.set)
+    objects = ObjectWriter(client, view, picture, settings.namespace, view.wake.set)
+    status = StatusWriter(
+        client, view, picture, settings.namespace, metrics, lambda: chain(nodes.problems(), objects.problems())
+    )
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(view.run())
+        # Until then, an empty cache would look like an empty cluster.
+        await view.synced()
+        log.info("caches synced", nodes=len(view.nodes.items))
+        for writer in (nodes, objects, status):
+            tasks.create_task(writer.queue.run())
+        while True:
+            view.wake.clear()
+            work = picture.refresh(view.take_changes())
+            for name in work.nodes:
+                nodes.queue.add(name)
+            for key in work.objects:
+                objects.queue.add(key)
+            objects.check_namespace()
+            status.schedule()
+            await view.wake.wait()

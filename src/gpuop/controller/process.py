@@ -1,0 +1,96 @@
+"""The operator as a process: its endpoints, its Lease and its signals."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine
+from http import HTTPStatus
+from typing import Any
+
+from prometheus_client import generate_latest
+
+from gpuop.controller.endpoints import CannotListen, serve
+from gpuop.controller.metrics import Metrics
+from gpuop.controller.operator import operate
+from gpuop.controller.settings import Settings
+from gpuop.controller.view import POLICIES, View
+from gpuop.kube.client import Client
+from gpuop.kube.errors import ApiError
+from gpuop.kube.lease import LeadershipLost, Lease
+from gpuop.kube.resources import NAMESPACES
+from gpuop.logs import log
+from gpuop.model import names
+
+
+class CannotStart(Exception):
+    pass
+
+
+async def run(settings: Settings) -> int:
+    """The exit status."""
+    stop = asyncio.Event()
+    for each in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(each, stop.set)
+
+    def connect() -> Client:
+        return Client(names.FIELD_MANAGER, settings.kubeconfig, settings.context)
+
+    # The Lease has its own connection, so that no backlog of writes can delay a renewal.
+    async with connect() as client, connect() as lease_client:
+        lease = Lease(lease_client, settings.namespace, names.LEASE)
+        try:
+            await _until_first_ends(stop.wait(), _serve(client, lease, settings))
+        except (ApiError, CannotListen, CannotStart, LeadershipLost) as error:
+            log.error(str(error))
+            return 1
+        await lease.release()
+    log.info("stopped")
+    return 0
+
+
+async def _serve(client: Client, lease: Lease, settings: Settings) -> None:
+    metrics, view = Metrics(), View(client, settings.namespace)
+    standing_by = False
+
+    def readiness() -> tuple[HTTPStatus, bytes]:
+        # A replica that waits for the Lease is ready, or a rolling update could never end.
+        if standing_by or view.is_synced:
+            return HTTPStatus.OK, b"ok\n"
+        return HTTPStatus.SERVICE_UNAVAILABLE, b"caches have not synced\n"
+
+    if settings.health_address:
+        routes = {"/healthz": lambda: (HTTPStatus.OK, b"ok\n"), "/readyz": readiness}
+        await serve("health", settings.health_address, routes)
+    if settings.metrics_address:
+        routes = {"/metrics": lambda: (HTTPStatus.OK, generate_latest(metrics.registry))}
+        await serve("metrics", settings.metrics_address, routes)
+    await _check_cluster(client, settings.namespace)
+    if not settings.leader_elect:
+        await operate(client, view, settings, metrics)
+        return
+    standing_by, client.may_write = True, lease.is_held
+    await lease.acquire()
+    standing_by = False
+    await _until_first_ends(lease.keep(), operate(client, view, settings, metrics))
+
+
+async def _check_cluster(client: Client, namespace: str) -> None:
+    try:
+        await client.list_all(POLICIES)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        raise CannotStart("the ClusterPolicy CRD is missing; run: gpuop crds | kubectl apply -f -") from None
+    if not await client.list_all(NAMESPACES, fieldSelector=f"metadata.name={namespace}"):
+        raise CannotStart(f"namespace {namespace} does not exist; run: kubectl create namespace {namespace}")
+
+
+async def _until_first_ends(*work: Coroutine[Any, Any, object]) -> None:
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()

@@ -1,0 +1,125 @@
+"""Writes each policy's status when it changes, at most once a second, and the events that go with it."""
+
+import time
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+from gpuop.controller.metrics import Metrics
+from gpuop.controller.picture import Picture, Revision
+from gpuop.controller.view import POLICIES, View
+from gpuop.decide import status as decide
+from gpuop.decide.health import rollout_problem
+from gpuop.kube.client import Client
+from gpuop.kube.errors import ApiError
+from gpuop.kube.queue import WorkQueue
+from gpuop.kube.resources import EVENTS
+from gpuop.logs import log
+from gpuop.model import names
+from gpuop.model.names import Manifest
+from gpuop.model.problems import Problem
+from gpuop.operands.stack import ObjectKey
+
+_WRITE_INTERVAL = 1.0
+_CHECK_INTERVAL = 0.1
+
+
+class StatusWriter:
+    def __init__(
+        self,
+        client: Client,
+        view: View,
+        picture: Picture,
+        namespace: str,
+        metrics: Metrics,
+        write_problems: Callable[[], Iterable[Problem]],
+    ) -> None:
+        self._client, self._view, self._picture = client, view, picture
+        self._namespace, self._metrics, self._write_problems = namespace, metrics, write_problems
+        self.queue = WorkQueue("write status", self._write_all)
+        self._next_write = 0.0
+
+    def schedule(self) -> None:
+        self.queue.add_after(POLICIES.plural, max(_CHECK_INTERVAL, self._next_write - time.monotonic()))
+
+    async def _write_all(self, _: str) -> None:
+        if time.monotonic() < self._next_write:
+            self.schedule()
+            return
+        if self._picture.revision is None:
+            self._metrics.record(self._picture, None)
+        for policy in list(self._view.policies.items.values()):
+            status = self._status_of(policy)
+            if status is not None and status != policy.get("status"):
+                await self._write(policy, status)
+
+    def _status_of(self, policy: Manifest) -> Manifest | None:
+        picture, revision = self._picture, Revision.of(policy)
+        stamp = decide.Stamp(policy, self._namespace, datetime.now(UTC))
+        if revision is None or picture.revision is None:
+            return None
+        if revision.name != picture.revision.name:
+            return decide.ignored_status(stamp, picture.revision.name)
+        if revision != picture.revision:
+            return None
+        if picture.spec is None:
+            status = decide.invalid_status(stamp, picture.mistakes)
+        else:
+            status = decide.running_status(stamp, picture.tally, picture.workloads, self._problems())
+        self._metrics.record(picture, status)
+        return status
+
+    def _problems(self) -> list[Problem]:
+        picture, view = self._picture, self._view
+        rollouts = (rollout_problem(each, view.live(ObjectKey("DaemonSet", each.name))) for each in picture.workloads)
+        blind = not picture.pools.has_discovery and not picture.pools.gpu_nodes
+        return [
+            *picture.stack.problems,
+            *view.problems(),
+            *self._write_problems(),
+            *filter(None, rollouts),
+            *([decide.NO_DISCOVERY] if blind else []),
+        ]
+
+    async def _write(self, policy: Manifest, status: Manifest) -> None:
+        metadata = policy["metadata"]
+        patch = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": metadata["resourceVersion"]},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        try:
+            written = await self._client.patch(POLICIES, metadata["name"], patch, subresource="status")
+        except ApiError as error:
+            if error.status in (404, 409):
+                return  # The policy has changed, and that event brings us back.
+            raise
+        finally:
+            self._next_write = time.monotonic() + _WRITE_INTERVAL
+        self._view.policies.note(written)
+        for event in decide.events_between(policy.get("status", {}), written["status"]):
+            await self._emit(metadata, event)
+
+    async def _emit(self, policy: Manifest, event: decide.Event) -> None:
+        log.info("policy event", policy=policy["name"], reason=event.reason, message=event.message)
+        now = datetime.now(UTC).strftime(names.TIME_FORMAT)
+        about = {
+            "apiVersion": POLICIES.api_version,
+            "kind": POLICIES.kind,
+            "name": policy["name"],
+            "uid": policy["uid"],
+        }
+        body = {
+            "metadata": {"generateName": f"{policy['name'][:40].rstrip('.-')}-", "namespace": "default"},
+            "involvedObject": about,
+            "type": event.type,
+            "reason": event.reason,
+            "message": event.message[:1000],
+            "source": {"component": "gpuop"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        try:
+            await self._client.create(EVENTS, body)
+        except ApiError as error:
+            # Status holds the same facts, and a retry could post the event twice.
+            log.warning("cannot post an event", error=str(error))

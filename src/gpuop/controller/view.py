@@ -1,0 +1,149 @@
+"""Everything that the operator watches, and what has changed in it since the operator last looked."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from gpuop.kube import resources
+from gpuop.kube.cache import Cache
+from gpuop.kube.client import Client
+from gpuop.model import names
+from gpuop.model.config_maps import ConfigMap
+from gpuop.model.names import Manifest
+from gpuop.model.nodes import Node
+from gpuop.model.pods import Pod
+from gpuop.model.problems import Problem
+from gpuop.operands.stack import ObjectKey
+
+POLICIES = resources.Resource("nvidia.com/v1", "ClusterPolicy", "clusterpolicies", namespaced=False)
+OUR_KINDS = (
+    resources.SERVICE_ACCOUNTS,
+    resources.ROLES,
+    resources.ROLE_BINDINGS,
+    resources.CLUSTER_ROLES,
+    resources.CLUSTER_ROLE_BINDINGS,
+    resources.CONFIG_MAPS,
+    resources.RUNTIME_CLASSES,
+    resources.SERVICES,
+    resources.SERVICE_MONITORS,
+    resources.DAEMON_SETS,
+)
+
+
+@dataclass
+class Changed:
+    nodes: set[str] = field(default_factory=set)
+    pods_on: set[str] = field(default_factory=set)
+    objects: set[ObjectKey] = field(default_factory=set)
+    config_maps: bool = False
+
+
+class View:
+    def __init__(self, client: Client, namespace: str) -> None:
+        self.wake = asyncio.Event()
+        self._changed = Changed()
+        self._pod_names: dict[str, set[str]] = defaultdict(set)
+        self.policies = Cache(client, POLICIES, _without_managed_fields, self._on_any)
+        self.nodes = Cache(client, resources.NODES, Node.from_manifest, self._on_node)
+        self.namespace = Cache(client, resources.NAMESPACES, _labels, self._on_any, name=namespace)
+        self.config_maps = Cache(
+            client, resources.CONFIG_MAPS, ConfigMap.from_manifest, self._on_config_map, namespace=namespace
+        )
+        self._pods = Cache(
+            client, resources.PODS, Pod.from_manifest, self._on_pod, namespace=namespace, labels=names.OPERAND
+        )
+        self._monitor_crd = Cache(
+            client, resources.CRDS, _generation_and_status, self._on_crd, name=names.SERVICE_MONITOR_CRD
+        )
+        self.ours: dict[str, Cache[Manifest]] = {
+            each.kind: Cache(
+                client,
+                each,
+                dict,
+                partial(self._on_object, each.kind),
+                namespace=namespace,
+                # Every RuntimeClass, to see one of the same name that is not ours.
+                labels="" if each == resources.RUNTIME_CLASSES else names.OPERAND,
+                optional=each == resources.SERVICE_MONITORS,
+            )
+            for each in OUR_KINDS
+        }
+        self._caches: list[Cache[Any]] = [
+            self.policies, self.nodes, self.namespace, self.config_maps, self._pods, self._monitor_crd,
+            *self.ours.values(),
+        ]  # fmt: skip
+        for cache in self._caches:
+            cache.on_state = self.wake.set
+
+    async def run(self) -> None:
+        await asyncio.gather(*(cache.run() for cache in self._caches))
+
+    async def synced(self) -> None:
+        for cache in self._caches:
+            await cache.synced.wait()
+
+    @property
+    def is_synced(self) -> bool:
+        return all(cache.synced.is_set() for cache in self._caches)
+
+    def take_changes(self) -> Changed:
+        changed, self._changed = self._changed, Changed()
+        return changed
+
+    def live(self, key: ObjectKey) -> Manifest | None:
+        return self.ours[key.kind].items.get(key.name)
+
+    def live_keys(self) -> Iterator[ObjectKey]:
+        return (ObjectKey(kind, name) for kind, cache in self.ours.items() for name in cache.items)
+
+    def pods_on(self, node: str) -> list[Pod]:
+        return [self._pods.items[name] for name in self._pod_names.get(node, ())]
+
+    def problems(self) -> Iterator[Problem]:
+        for cache in self._caches:
+            if cache.error and cache.error.status == 403:
+                cause = f"The operator may not watch {cache.resource.plural}: {cache.error}"
+                yield Problem("WatchForbidden", cause, "Restore the operator's role and its binding.")
+
+    def _on_any(self, *_: object) -> None:
+        self.wake.set()
+
+    def _on_node(self, name: str, *_: object) -> None:
+        self._changed.nodes.add(name)
+        self.wake.set()
+
+    def _on_config_map(self, *_: object) -> None:
+        self._changed.config_maps = True
+        self.wake.set()
+
+    def _on_object(self, kind: str, name: str, *_: object) -> None:
+        self._changed.objects.add(ObjectKey(kind, name))
+        self.wake.set()
+
+    def _on_crd(self, *_: object) -> None:
+        self.ours[resources.SERVICE_MONITORS.kind].look_again()
+
+    def _on_pod(self, name: str, before: Pod | None, after: Pod | None) -> None:
+        if before:
+            self._pod_names[before.node].discard(name)
+            if not self._pod_names[before.node]:
+                del self._pod_names[before.node]
+        if after:
+            self._pod_names[after.node].add(name)
+        self._changed.pods_on.update(pod.node for pod in (before, after) if pod)
+        self.wake.set()
+
+
+def _without_managed_fields(manifest: Manifest) -> Manifest:
+    return manifest | {"metadata": {k: v for k, v in manifest["metadata"].items() if k != "managedFields"}}
+
+
+def _labels(manifest: Manifest) -> dict[str, str]:
+    return dict(manifest["metadata"].get("labels", {}))
+
+
+def _generation_and_status(manifest: Manifest) -> tuple[int, Manifest]:
+    return manifest["metadata"]["generation"], manifest.get("status", {})

@@ -1,0 +1,1 @@
+"""Pure decisions from a snapshot: node labels, drift, health and status."""

@@ -1,0 +1,184 @@
+"""Whether a GPU node has the pods that it should have, and if not, the first thing in the way."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from gpuop.decide.node_plan import NodePlan
+from gpuop.model import names
+from gpuop.model.names import Manifest
+from gpuop.model.nodes import Node, Taint
+from gpuop.model.pods import Pod, PodState
+from gpuop.model.problems import Problem
+from gpuop.operands.stack import ObjectKey, Stack
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """A DaemonSet, as far as judging a node needs it."""
+
+    name: str
+    namespace: str
+    operand: str
+    pool: str
+    image: str
+    node_selector: Mapping[str, str]
+    tolerations: Sequence[Manifest]
+    driver_digest: str
+    withheld: tuple[Problem, ...]
+
+    @classmethod
+    def of(cls, daemonset: Manifest, stack: Stack) -> Self:
+        metadata, template = daemonset["metadata"], daemonset["spec"]["template"]
+        return cls(
+            name=metadata["name"],
+            namespace=metadata["namespace"],
+            operand=metadata["labels"][names.OPERAND],
+            pool=metadata["labels"].get(names.POOL, ""),
+            image=template["spec"]["containers"][0]["image"],
+            node_selector=template["spec"]["nodeSelector"],
+            tolerations=template["spec"]["tolerations"],
+            driver_digest=template["metadata"].get("annotations", {}).get(names.DRIVER_DIGEST, ""),
+            withheld=stack.withheld.get(ObjectKey.of(daemonset), ()),
+        )
+
+
+def workloads_of(stack: Stack) -> list[Workload]:
+    return [Workload.of(each, stack) for key, each in stack.objects.items() if key.kind == "DaemonSet"]
+
+
+@dataclass(frozen=True, slots=True)
+class NodeHealth:
+    desired: tuple[str, ...] = ()
+    ready: tuple[str, ...] = ()
+    """Both hold names of DaemonSets."""
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def is_ready(self) -> bool:
+        return all(problem.warning for problem in self.problems)
+
+
+def assess(node: Node, plan: NodePlan, workloads: Sequence[Workload], pods: Iterable[Pod]) -> NodeHealth:
+    # While a pod is being replaced there are two; the ready one counts.
+    by_daemonset = {pod.daemonset: pod for pod in sorted(pods, key=lambda pod: pod.state == PodState.READY)}
+    desired, ready, faults = [], [], list[tuple[int, Problem]]()
+    for workload in workloads:
+        values = {key: plan.label(node, key) or "" for key in workload.node_selector}
+        paused = {key: value for key, value in values.items() if "paused-" in value}
+        if any(values[key] != value and key not in paused for key, value in workload.node_selector.items()):
+            continue
+        pod = by_daemonset.get(workload.name)
+        desired.append(workload.name)
+        if pod and pod.state == PodState.READY:
+            ready.append(workload.name)
+        if fault := _fault(node, workload, pod, paused):
+            faults.append(fault)
+    problems = list(plan.problems)
+    if not node.ready:
+        problems.append(Problem("NodeNotReady", "The node is not Ready.", "Run: kubectl describe node NODE"))
+    elif faults and all(problem.warning for problem in problems):
+        problems.append(min(faults, key=lambda fault: fault[0])[1])
+    return NodeHealth(tuple(desired), tuple(ready), tuple(problems))
+
+
+# A pod that merely waits, or is merely old, is the last thing to blame.
+_BROKEN, _WAITING, _OUTDATED = range(3)
+
+
+def _fault(node: Node, workload: Workload, pod: Pod | None, paused: Mapping[str, str]) -> tuple[int, Problem] | None:
+    name = workload.name
+    its_pod = f"pods -n {workload.namespace} -l {names.OPERAND}={workload.operand} --field-selector spec.nodeName=NODE"
+    describe = f"kubectl describe {its_pod}"
+    if paused:
+        key, value = next(iter(paused.items()))
+        cure = f"If no driver or MIG change is under way: kubectl label --overwrite node NODE {key}=true"
+        return _WAITING, Problem("OperandPaused", f"{name} is paused by the label {key}={value}.", cure)
+    if pod is None:
+        return _absence(node, workload)
+    if pod.state == PodState.READY:
+        if workload.withheld or pod.driver_digest == workload.driver_digest:
+            return None
+        cause = f"The pod of {name} runs a driver that the policy no longer asks for."
+        return _OUTDATED, Problem("DriverOutdated", cause, f"Drain the node, then run: kubectl delete {its_pod}")
+    if pod.driver_digest != workload.driver_digest and not workload.withheld:
+        cause = f"The pod of {name} is not ready, and still has driver settings that the policy no longer asks for."
+        return _BROKEN, Problem("DriverOutdated", cause, f"Replace it: kubectl delete {its_pod}")
+    rank, reason, cause, cure = {
+        PodState.CANNOT_PULL: (
+            _BROKEN,
+            "ImagePullFailed",
+            f"{name} cannot pull {pod.detail}.",
+            "Mirror that image, or correct the repository, version or imagePullSecrets in the policy.",
+        ),
+        PodState.CANNOT_START: (
+            _BROKEN,
+            "ContainerCannotStart",
+            f"Container {pod.detail} of {name} cannot be created, often for lack of a Secret.",
+            f"Run: {describe}",
+        ),
+        PodState.CRASHING: (
+            _BROKEN,
+            "ContainerCrashing",
+            f"Container {pod.detail} of {name} keeps failing.",
+            f"Run: kubectl -n {workload.namespace} logs POD -c {pod.detail} --previous",
+        ),
+        PodState.UNSCHEDULABLE: (
+            _BROKEN,
+            "PodUnschedulable",
+            f"The pod of {name} cannot be scheduled.",
+            f"Run: {describe}",
+        ),
+        PodState.NOT_READY: (
+            _WAITING,
+            "PodNotReady",
+            f"The pod of {name} is not ready.",
+            f"If it stays so: {describe}",
+        ),
+    }[pod.state]
+    return rank, Problem(reason, cause, cure)
+
+
+def _absence(node: Node, workload: Workload) -> tuple[int, Problem]:
+    if workload.withheld:
+        return _BROKEN, workload.withheld[0]
+    for taint in node.taints:
+        if not _is_tolerated(taint, workload.tolerations):
+            return _BROKEN, Problem(
+                "TaintNotTolerated",
+                f"The operands do not tolerate the node's taint {taint}.",
+                "Add a toleration to spec.daemonsets.tolerations, or remove the taint.",
+            )
+    return _WAITING, Problem(
+        "PodMissing",
+        f"{workload.name} has no pod on the node.",
+        f"If it stays so: kubectl -n {workload.namespace} describe daemonset {workload.name}",
+    )
+
+
+def _is_tolerated(taint: Taint, tolerations: Sequence[Manifest]) -> bool:
+    # Kubernetes' own taints are tolerated by every DaemonSet, or pass by themselves.
+    if taint.effect == "PreferNoSchedule" or taint.key.startswith("node.kubernetes.io/"):
+        return True
+    return any(
+        each.get("key", taint.key) == taint.key
+        and each.get("effect", taint.effect) == taint.effect
+        and (each.get("operator") == "Exists" or each.get("value", "") == taint.value)
+        for each in tolerations
+    )
+
+
+def rollout_problem(workload: Workload, live: Manifest | None) -> Problem | None:
+    """Whether a DaemonSet still has pods of an older template. A driver is judged by its digest instead."""
+    if live is None or workload.driver_digest or workload.withheld:
+        return None
+    status = live.get("status", {})
+    observed = status.get("observedGeneration", 0) >= live["metadata"]["generation"]
+    if observed and status.get("updatedNumberScheduled", 0) >= status.get("currentNumberScheduled", 0):
+        return None
+    return Problem(
+        "RollingOut",
+        f"{workload.name} has not replaced all of its pods yet.",
+        f"With updateStrategy OnDelete, delete them. Otherwise follow it: "
+        f"kubectl -n {workload.namespace} rollout status daemonset/{workload.name}",
+    )

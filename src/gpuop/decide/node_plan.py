@@ -1,0 +1,150 @@
+"""The labels and annotations that one node should have."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from gpuop.decide.placement import Discovered, place, wants_driver, wants_toolkit
+from gpuop.model import names
+from gpuop.model.nodes import Node
+from gpuop.model.policy import PolicySpec
+from gpuop.model.pools import Placement
+from gpuop.model.problems import Problem
+
+DEFAULT_GRACE = timedelta(minutes=5)
+
+_CONTAINER_KEYS = (
+    "driver", "container-toolkit", "device-plugin", "gpu-feature-discovery", "dcgm", "dcgm-exporter",
+    "node-status-exporter", "operator-validator", "client",
+)  # fmt: skip
+_OTHER_KEYS = (
+    "vfio-manager", "sandbox-validator", "kata-manager", "cc-manager", "sandbox-device-plugin",
+    "kata-sandbox-device-plugin", "vgpu-manager", "vgpu-device-manager",
+    "dra-driver", "dra-validator", "dcgm-dra", "dcgm-exporter-dra",
+)  # fmt: skip
+_CONTAINER_LABELS = tuple(names.DEPLOY + key for key in _CONTAINER_KEYS)
+_OTHER_LABELS = tuple(names.DEPLOY + key for key in _OTHER_KEYS)
+_MIG_MANAGER = names.DEPLOY + "mig-manager"
+_POOL_LABELS = (names.DRIVER_POOL, names.TOOLKIT_POOL, names.INJECTION)
+
+Changes = Mapping[str, str | None]
+"""New values by key; None removes the key."""
+
+
+@dataclass(frozen=True, slots=True)
+class NodePlan:
+    labels: Changes = field(default_factory=dict)
+    annotations: Changes = field(default_factory=dict)
+    has_gpu: bool = False
+    placement: Placement | None = None
+    """None where no operand should run."""
+    problems: tuple[Problem, ...] = ()
+    revisit_at: datetime | None = None
+
+    def label(self, node: Node, key: str) -> str | None:
+        """A label's value once the plan is carried out."""
+        return self.labels[key] if key in self.labels else node.labels.get(key)
+
+
+def plan_node(spec: PolicySpec, node: Node, now: datetime, grace: timedelta = DEFAULT_GRACE) -> NodePlan:
+    present = node.labels.get(names.GPU_PRESENT)
+    if node.shows_gpu:
+        return _serve(spec, node, since=None, grace=grace)
+    was_ours = names.DISCOVERED in node.annotations
+    if present != "true" and not was_ours:
+        return NodePlan()
+    if present not in (None, "true"):
+        return _retire(node)
+    if not node.is_discovered:
+        # Silence from discovery is no evidence, however long it lasts.
+        return _serve(spec, node, since=None, grace=grace)
+    since = _no_gpu_since(node) or now.replace(microsecond=0)
+    return _retire(node) if now >= since + grace else _serve(spec, node, since, grace)
+
+
+def _no_gpu_since(node: Node) -> datetime | None:
+    try:
+        since = datetime.strptime(node.annotations.get(names.NO_GPU_SINCE, ""), names.TIME_FORMAT)
+    except ValueError:
+        return None
+    return since.replace(tzinfo=UTC) if since.year < datetime.max.year else None
+
+
+def _retire(node: Node) -> NodePlan:
+    labels = {**_switched_off(node), names.GPU_PRESENT: "false"}
+    annotations = dict.fromkeys((names.UPGRADE_ENABLED, names.DISCOVERED, names.NO_GPU_SINCE))
+    return NodePlan(_differing(labels, node.labels), _differing(annotations, node.annotations))
+
+
+def _switched_off(node: Node) -> Changes:
+    """Only `true` is ours to remove. Any other value is a user's opt-out or an operand's pause."""
+    ours = [key for key in (*_CONTAINER_LABELS, _MIG_MANAGER, *_OTHER_LABELS) if node.labels.get(key) == "true"]
+    return dict.fromkeys((*ours, *_POOL_LABELS))
+
+
+def _serve(spec: PolicySpec, node: Node, since: datetime | None, grace: timedelta) -> NodePlan:
+    found = Discovered.of(node)
+    upgrades = spec.driver.enabled and spec.driver.upgrade_policy.auto_upgrade
+    annotations = {
+        names.UPGRADE_ENABLED: "true" if upgrades else None,
+        names.NO_GPU_SINCE: since.strftime(names.TIME_FORMAT) if since else None,
+    }
+    if node.is_discovered:
+        annotations[names.DISCOVERED] = found.annotation()
+    placement, problems = None, tuple[Problem, ...]()
+    if node.labels.get(names.DEPLOY_OPERANDS) == "false":
+        labels = _switched_off(node)
+    else:
+        deploy = _deploy_labels(node)
+        placement, problems = place(spec, node, found, deploy)
+        labels = {**deploy, **_pool_labels(spec, placement, deploy), **_mig_config(spec, node)}
+    return NodePlan(
+        labels=_differing({names.GPU_PRESENT: "true", **labels}, node.labels),
+        annotations=_differing(annotations, node.annotations),
+        has_gpu=True,
+        placement=placement,
+        problems=(*problems, *_discovery_warning(node, since, grace)),
+        revisit_at=since + grace if since else None,
+    )
+
+
+def _deploy_labels(node: Node) -> Changes:
+    # The driver manager writes an empty value for a key that it found absent.
+    labels: dict[str, str | None] = {key: node.labels.get(key) or "true" for key in _CONTAINER_LABELS}
+    if _MIG_MANAGER not in node.labels and node.is_mig_capable:
+        labels[_MIG_MANAGER] = "true"
+    return labels | {key: None for key in _OTHER_LABELS if node.labels.get(key) == "true"}
+
+
+def _pool_labels(spec: PolicySpec, placement: Placement, deploy: Changes) -> Changes:
+    """A node that cannot be placed keeps the pool that it has, and with it its running pod."""
+    labels: dict[str, str | None] = {names.INJECTION: placement.injection and placement.injection.value}
+    for key, pool, wanted in (
+        (names.DRIVER_POOL, placement.driver, wants_driver(spec, deploy)),
+        (names.TOOLKIT_POOL, placement.toolkit, wants_toolkit(spec, deploy)),
+    ):
+        if pool or not wanted:
+            labels[key] = pool.name if pool else None
+    return labels
+
+
+def _mig_config(spec: PolicySpec, node: Node) -> Changes:
+    manager = spec.mig_manager
+    default = manager.config.default if manager.enabled and manager.config else ""
+    if default and node.is_mig_capable and not node.labels.get(names.MIG_CONFIG):
+        return {names.MIG_CONFIG: default}
+    return {}
+
+
+def _discovery_warning(node: Node, since: datetime | None, grace: timedelta) -> list[Problem]:
+    if since:
+        cause = f"Discovery no longer shows a GPU. The stack is removed after {grace.total_seconds():g} s of that."
+        return [Problem("GpuNotSeen", cause, "Look for the GPU on the node with lspci -d 10de:", warning=True)]
+    if not node.is_discovered:
+        cause = "The node has no labels from Node Feature Discovery. Its stack stays as it is."
+        return [Problem("DiscoveryMissing", cause, "Check that the NFD worker runs on the node.", warning=True)]
+    return []
+
+
+def _differing(wanted: Changes, current: Mapping[str, str]) -> Changes:
+    return {key: value for key, value in wanted.items() if current.get(key) != value}

@@ -1,0 +1,123 @@
+"""Which pools a GPU node belongs to."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from gpuop.model import names, runtimes
+from gpuop.model.nodes import Node
+from gpuop.model.policy import PolicySpec
+from gpuop.model.pools import DriverPool, Injection, Placement
+from gpuop.model.problems import Problem
+from gpuop.model.systems import SYSTEMS, os_tag
+
+_HOST_DRIVER = f"install the driver on the host and label the node {names.DEPLOY}driver=false"
+
+
+@dataclass(frozen=True, slots=True)
+class Discovered:
+    """What NFD last said of a node. Kept on the node, so that a gap in NFD's labels moves no pod."""
+
+    os: str = ""
+    version: str = ""
+    kernel: str = ""
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        labels, before = node.labels, cls._remembered(node)
+        complete = labels.get(names.OS_ID) and labels.get(names.OS_VERSION)
+        os, version = (labels[names.OS_ID], labels[names.OS_VERSION]) if complete else (before.os, before.version)
+        return cls(os, version, labels.get(names.KERNEL) or before.kernel)
+
+    @classmethod
+    def _remembered(cls, node: Node) -> Self:
+        try:
+            stored = json.loads(node.annotations.get(names.DISCOVERED, "{}"))
+            values = [stored.get(key, "") for key in ("os", "version", "kernel")]
+            return cls(*values) if all(re.fullmatch(r"[-\w.]*", v, re.ASCII) for v in values) else cls()
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            return cls()
+
+    def annotation(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+
+def _is_on(value: str | None) -> bool:
+    return value == "true" or "paused-" in (value or "")
+
+
+def wants_driver(spec: PolicySpec, deploy: Mapping[str, str | None]) -> bool:
+    return spec.driver.enabled and _is_on(deploy.get(names.DEPLOY + "driver"))
+
+
+def wants_toolkit(spec: PolicySpec, deploy: Mapping[str, str | None]) -> bool:
+    return spec.toolkit.enabled and _is_on(deploy.get(names.DEPLOY + "container-toolkit"))
+
+
+def place(
+    spec: PolicySpec, node: Node, found: Discovered, deploy: Mapping[str, str | None]
+) -> tuple[Placement, tuple[Problem, ...]]:
+    """`deploy` holds the node's deploy labels as they are about to be."""
+    runtime = _runtime(node)
+    problems = []
+    driver = toolkit = injection = None
+    if wants_driver(spec, deploy):
+        pool = _driver_pool(spec, node, found, runtime)
+        if isinstance(pool, Problem):
+            problems.append(pool)
+        else:
+            driver = pool
+    if wants_toolkit(spec, deploy):
+        toolkit = runtime
+        if runtime is None:
+            problems.append(
+                Problem(
+                    "UnknownRuntime",
+                    f"The toolkit cannot set up the container runtime {node.runtime.partition(':')[0]!r}.",
+                    "Use containerd, CRI-O or Docker, or install the toolkit on the host and label the "
+                    f"node {names.DEPLOY}container-toolkit=false.",
+                )
+            )
+    if not spec.cdi.enabled:
+        injection = Injection.HOOK if runtime == runtimes.CRIO else Injection.RUNTIME_CLASS
+    return Placement(driver, toolkit, injection), tuple(problems)
+
+
+def _runtime(node: Node) -> runtimes.Runtime | None:
+    name = node.runtime.partition(":")[0]
+    if name:
+        return runtimes.BY_KUBELET_NAME.get(name)
+    # A kubelet that cannot reach its runtime reports no name.
+    return runtimes.BY_NAME.get(node.labels.get(names.TOOLKIT_POOL, ""), runtimes.CONTAINERD)
+
+
+def _driver_pool(
+    spec: PolicySpec, node: Node, found: Discovered, runtime: runtimes.Runtime | None
+) -> DriverPool | Problem:
+    if not found.os:
+        return Problem(
+            "OsLabelsMissing",
+            f"No driver image can be chosen without the labels {names.OS_ID} and {names.OS_VERSION}.",
+            f"Turn on Node Feature Discovery's system source, or {_HOST_DRIVER}.",
+        )
+    if found.os not in SYSTEMS:
+        return Problem(
+            "UnknownOs",
+            f"There is no driver container for the operating system {found.os!r}.",
+            f"Use one of {', '.join(SYSTEMS)}, or {_HOST_DRIVER}.",
+        )
+    tag = os_tag(found.os, found.version)
+    if not spec.driver.use_precompiled:
+        return DriverPool(found.os, tag, SYSTEMS[found.os].entitlements_optional and runtime == runtimes.CRIO)
+    # NFD writes the kernel version with the same replacements.
+    kernel = found.kernel or re.sub(r"[^-\w.]", "_", node.kernel, flags=re.ASCII).strip("-_.")
+    if not kernel:
+        return Problem(
+            "KernelLabelMissing",
+            f"No precompiled driver can be chosen without the label {names.KERNEL}.",
+            "Turn on Node Feature Discovery's kernel source.",
+        )
+    architecture = node.architecture or node.labels.get("kubernetes.io/arch", "")
+    return DriverPool(found.os, tag, kernel=kernel, architecture=architecture)

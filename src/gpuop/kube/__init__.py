@@ -1,0 +1,1 @@
+"""Client, watch cache, work queue and lease. Knows nothing of GPUs."""

@@ -1,0 +1,47 @@
+"""Changes a node's labels and annotations in one write that cannot overwrite what we have not seen."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from gpuop.kube.client import Client, Object
+from gpuop.kube.resources import NODES
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """Of one map in the metadata."""
+
+    seen: Mapping[str, str] | None
+    """None if the object has no such map at all."""
+    changes: Mapping[str, str | None]
+
+
+async def patch_node(client: Client, name: str, conditions: Mapping[str, str | None], **edits: Edit) -> Object:
+    """`conditions` maps further paths under metadata, `uid` among them, to the values that they must have.
+
+    Only the keys concerned are tested, so a heartbeat or another controller's write causes no conflict.
+    """
+    edits = {section: edit for section, edit in edits.items() if edit.changes}
+    only_adds = all(key not in (edit.seen or ()) for edit in edits.values() for key in edit.changes)
+    if only_adds and any(edit.seen is None for edit in edits.values()):
+        # A JSON patch cannot add to a map that may or may not exist by now. An unforced apply can.
+        metadata = {"name": name, "uid": conditions["uid"]} | {key: dict(edit.changes) for key, edit in edits.items()}
+        return await client.apply(NODES, {"apiVersion": "v1", "kind": "Node", "metadata": metadata}, force=False)
+    tests = [{"op": "test", "path": f"/metadata/{path}", "value": value} for path, value in conditions.items()]
+    steps = [step for section, edit in edits.items() for step in _steps(section, edit)]
+    return await client.patch(NODES, name, tests + steps)
+
+
+def pointer(section: str, key: str) -> str:
+    return f"{section}/{key.replace('~', '~0').replace('/', '~1')}"
+
+
+def _steps(section: str, edit: Edit) -> Iterator[Object]:
+    if edit.seen is None:
+        yield {"op": "test", "path": f"/metadata/{section}", "value": None}
+        yield {"op": "add", "path": f"/metadata/{section}", "value": {}}
+    for key, value in edit.changes.items():
+        path = f"/metadata/{pointer(section, key)}"
+        # Testing for null passes when the key is absent.
+        yield {"op": "test", "path": path, "value": (edit.seen or {}).get(key)}
+        yield {"op": "remove", "path": path} if value is None else {"op": "add", "path": path, "value": value}

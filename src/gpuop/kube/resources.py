@@ -1,0 +1,39 @@
+"""The kinds of object that we use, and their URLs."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        scope = ("namespaces", namespace) if self.namespaced and namespace else ()
+        parts = (quote(part, safe="") for part in (*scope, self.plural, name, subresource) if part)
+        return "/".join(("/apis" if "/" in self.api_version else "/api", self.api_version, *parts))
+
+
+_RBAC = "rbac.authorization.k8s.io/v1"
+
+CLUSTER_ROLES = Resource(_RBAC, "ClusterRole", "clusterroles", namespaced=False)
+CLUSTER_ROLE_BINDINGS = Resource(_RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
+DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets")
+EVENTS = Resource("v1", "Event", "events")
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+NODES = Resource("v1", "Node", "nodes", namespaced=False)
+PODS = Resource("v1", "Pod", "pods")
+ROLES = Resource(_RBAC, "Role", "roles")
+ROLE_BINDINGS = Resource(_RBAC, "RoleBinding", "rolebindings")
+RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
+SERVICES = Resource("v1", "Service", "services")
+SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+SERVICE_MONITORS = Resource("monitoring.coreos.com/v1", "ServiceMonitor", "servicemonitors")
+
+BY_KIND = {each.kind: each for each in list(globals().values()) if isinstance(each, Resource)}

@@ -1,0 +1,1 @@
+"""Typed resources, node facts, pools and names. Touches nothing."""

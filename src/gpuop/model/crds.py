@@ -1,0 +1,81 @@
+"""The CustomResourceDefinitions, generated from the models."""
+
+from pydantic import BaseModel
+
+from gpuop.model.names import Manifest
+from gpuop.model.policy import PolicySpec
+from gpuop.model.status import PolicyStatus
+
+# No `default`: the server would add it to the user's object, and Argo CD would show drift.
+_KEPT = (
+    "type",
+    "description",
+    "enum",
+    "required",
+    "minimum",
+    "x-kubernetes-int-or-string",
+    "x-kubernetes-preserve-unknown-fields",
+)
+
+
+def structural_schema(model: type[BaseModel]) -> Manifest:
+    """A model's JSON schema in the restricted form that Kubernetes takes."""
+    root = model.model_json_schema()
+
+    def convert(schema: Manifest) -> Manifest:
+        optional = schema.get("anyOf", [{}])[0]
+        schema = optional | schema
+        if "$ref" in schema:
+            schema = root["$defs"][schema["$ref"].rpartition("/")[2]] | schema
+        result = {key: schema[key] for key in _KEPT if key in schema}
+        if "properties" in schema:
+            result["properties"] = {key: convert(value) for key, value in schema["properties"].items()}
+        for key in ("items", "additionalProperties"):
+            if isinstance(schema.get(key), dict):
+                result[key] = convert(schema[key])
+        return result
+
+    return convert(root)
+
+
+def custom_resource_definitions() -> list[Manifest]:
+    columns = [
+        ("Status", "string", ".status.state"),
+        ("Ready", "integer", ".status.gpuNodes.ready"),
+        ("GPU-Nodes", "integer", ".status.gpuNodes.total"),
+        ("Problems", "integer", ".status.problemCount"),
+        ("Age", "date", ".metadata.creationTimestamp"),
+    ]
+    properties = {
+        "apiVersion": {"type": "string"},
+        "kind": {"type": "string"},
+        "metadata": {"type": "object"},
+        "spec": structural_schema(PolicySpec),
+        "status": structural_schema(PolicyStatus),
+    }
+    version = {
+        "name": "v1",
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": [{"name": n, "type": t, "jsonPath": path} for n, t, path in columns],
+        "schema": {"openAPIV3Schema": {"type": "object", "properties": properties}},
+    }
+    return [
+        {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": "clusterpolicies.nvidia.com"},
+            "spec": {
+                "group": "nvidia.com",
+                "scope": "Cluster",
+                "names": {
+                    "kind": "ClusterPolicy",
+                    "listKind": "ClusterPolicyList",
+                    "plural": "clusterpolicies",
+                    "singular": "clusterpolicy",
+                },
+                "versions": [version],
+            },
+        }
+    ]

@@ -1,0 +1,93 @@
+"""The parts of a ClusterPolicy that describe the driver."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gpuop.model.fields import Block, CountOrPercentage, Name, Text, default_if_empty
+from gpuop.model.pod_fields import ProbeTiming
+from gpuop.model.policy_blocks import DriverManager, Image, Named, OnByDefault, WithEnv
+
+
+class PerOs(Block):
+    by_os: dict[Text, Name] = Field(
+        {},
+        alias="byOS",
+        description="OS tag (rhel9) or OS id (rhel) to ConfigMap name. The most specific key wins, "
+        "then the plain name. An empty name means no ConfigMap.",
+    )
+
+    def pick(self, os_tag: str, os_id: str, plain: str) -> str:
+        return self.by_os.get(os_tag, self.by_os.get(os_id, plain))
+
+
+class RepoConfig(PerOs):
+    config_map_name: Name = ""
+
+
+class CertConfig(PerOs):
+    name: Name = ""
+
+
+class Licensing(Block):
+    config_map_name: Name = ""
+    secret_name: Name = ""
+    nls_enabled: bool = False
+
+
+class Rdma(Block):
+    enabled: bool = False
+    use_host_mofed: bool = False
+
+
+class VirtualTopology(Block):
+    config: Name = ""
+
+
+class PodDeletion(Block):
+    delete_empty_dir: bool = False
+    force: bool = False
+    timeout_seconds: int = Field(300, ge=0)
+
+
+class Drain(PodDeletion):
+    enable: bool = False
+    pod_selector: Text = ""
+
+
+class WaitForCompletion(Block):
+    pod_selector: Text = ""
+    timeout_seconds: int = Field(0, ge=0)
+
+
+class UpgradePolicy(Block):
+    auto_upgrade: bool = False
+    max_parallel_upgrades: int = Field(1, ge=0)
+    max_unavailable: Annotated[CountOrPercentage, default_if_empty("25%")] = "25%"
+    drain: Drain = Drain()
+    pod_deletion: PodDeletion = PodDeletion()
+    wait_for_completion: WaitForCompletion = WaitForCompletion()
+
+
+class Driver(OnByDefault):
+    kernel_module_type: Annotated[Literal["auto", "open", "proprietary"], default_if_empty("auto")] = "auto"
+    secret_env: Name = ""
+    use_nvidia_driver_crd: bool = Field(False, alias="useNvidiaDriverCRD")
+    use_open_kernel_modules: bool = False
+    use_precompiled: bool = False
+    cert_config: CertConfig = CertConfig()
+    kernel_module_config: Named = Named()
+    licensing_config: Licensing = Licensing()
+    liveness_probe: ProbeTiming = ProbeTiming()
+    manager: DriverManager = DriverManager()
+    rdma: Rdma = Rdma()
+    readiness_probe: ProbeTiming = ProbeTiming()
+    repo_config: RepoConfig = RepoConfig()
+    startup_probe: ProbeTiming = ProbeTiming()
+    upgrade_policy: UpgradePolicy = UpgradePolicy()
+    virtual_topology: VirtualTopology = VirtualTopology()
+
+
+class DriverSidecar(Image, WithEnv):
+    enabled: bool = False
+    args: list[Text] = []

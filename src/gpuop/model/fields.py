@@ -1,0 +1,141 @@
+"""The base class and field types of our resources.
+
+They refuse what the API server would refuse in an operand, so that a bad policy is
+stopped whole instead of being applied in part.
+"""
+
+import difflib
+import re
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+from gpuop.model.yaml_text import Written
+
+FieldPath = tuple[str | int, ...]
+
+
+class Block(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_unset(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if value is not None}
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, Written):
+        return value.text
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int) else value
+
+
+def _matching(pattern: str, what: str, limit: int = 4096) -> AfterValidator:
+    def check(value: str) -> str:
+        if len(value) > limit or not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f"{value[:80]!r} is not {what}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _whole_numbers_stay(value: Any) -> Any:
+    text = _as_text(value)
+    return int(text) if isinstance(text, str) and re.fullmatch(r"[0-9]{1,9}", text) else text
+
+
+def _without_final_slash(path: str) -> str:
+    return path.rstrip("/") or path[:1]
+
+
+def default_if_empty(default: str) -> BeforeValidator:
+    """NVIDIA's operator reads an empty string as unset, and its chart writes many."""
+    return BeforeValidator(lambda value: default if value == "" else value)
+
+
+_SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+_LABEL_WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
+_INT_OR_STRING = WithJsonSchema({"x-kubernetes-int-or-string": True})
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+Name = Annotated[Text, _matching(f"({_SUBDOMAIN})?", "an object name: use a-z, 0-9, '-' and '.'", 253)]
+LabelKey = Annotated[Text, _matching(f"({_SUBDOMAIN}/)?{_LABEL_WORD}", "a label or annotation key", 317)]
+LabelValue = Annotated[
+    Text, _matching(f"({_LABEL_WORD})?", "a label value: use up to 63 letters, digits, '-', '_' and '.'")
+]
+Labels = dict[LabelKey, LabelValue]
+Annotations = dict[LabelKey, Text]
+EnvName = Annotated[Text, _matching(r"[-._A-Za-z][-.\w]*", "the name of an environment variable")]
+HostPath = Annotated[
+    Text,
+    _matching(r"(?!.*/\.\.(/|$))(/[^\x00-\x1f:]*)?", "an absolute path without '..' or ':'"),
+    AfterValidator(_without_final_slash),
+]
+ImagePart = Annotated[Text, _matching(r"[-\w./:@\[\]]*", "part of an image name", 512)]
+Duration = Annotated[Text, _matching(r"0|([0-9]+(ms|[ywdhms]))*", "a duration such as 15s")]
+Quantity = Annotated[
+    Text,
+    _matching(
+        r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?", "a quantity such as 500m or 2Gi"
+    ),
+    _INT_OR_STRING,
+]
+
+
+def _count_or_percentage(value: Any) -> Any:
+    value = _whole_numbers_stay(value)
+    if isinstance(value, int) or (isinstance(value, str) and re.fullmatch(r"(100|[0-9]{1,2})%", value)):
+        return value
+    raise ValueError(f"{value!r} is not a whole number or a percentage such as 25%")
+
+
+CountOrPercentage = Annotated[int | str, BeforeValidator(_count_or_percentage), _INT_OR_STRING]
+Passthrough = Annotated[
+    dict[str, Any], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+]
+
+
+def dotted(path: FieldPath) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+
+
+def mistakes(error: ValidationError, model: type[BaseModel]) -> list[tuple[FieldPath, str]]:
+    """Each of pydantic's findings as a place and a sentence."""
+    found = []
+    for item in error.errors():
+        path = tuple(part for part in item["loc"] if part != "[key]")
+        if item["type"] == "extra_forbidden":
+            near = difflib.get_close_matches(str(path[-1]), _keys_at(model, path[:-1]), n=1, cutoff=0.5)
+            message = "unknown key; " + (f"did you mean {near[0]}?" if near else "remove it")
+        elif item["type"] == "value_error":
+            message = item["msg"].removeprefix("Value error, ")
+        elif item["type"] == "missing":
+            message = "is required"
+        else:
+            wanted = "should be a mapping" if item["type"] == "model_type" else item["msg"]
+            message = f"{wanted.removeprefix('Input ')}, not {repr(item['input'])[:60]}"
+        found.append((path, message))
+    return found
+
+
+def _keys_at(model: type[BaseModel], path: FieldPath) -> list[str]:
+    root = schema = model.model_json_schema()
+    for part in path:
+        schema = schema["items"] if isinstance(part, int) else schema["properties"][part]
+        schema = schema.get("anyOf", [schema])[0]
+        if "$ref" in schema:
+            schema = root["$defs"][schema["$ref"].rpartition("/")[2]]
+    return list(schema.get("properties", ()))

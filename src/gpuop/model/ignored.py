@@ -1,0 +1,63 @@
+"""Settings that a policy may hold but that change nothing. Each is reported, never dropped in silence."""
+
+from collections.abc import Iterator
+
+from gpuop.model.fields import Block
+from gpuop.model.policy import PolicySpec
+from gpuop.model.problems import Problem
+from gpuop.model.systems import SYSTEMS, is_os_key
+
+_NEVER_RESTARTED = "a failing probe would unload the driver under running jobs"
+_OWN_DEPLOYMENT = "the policy does not describe the operator's own pod"
+IGNORED = {
+    "cdi.default": "cdi.enabled alone decides",
+    "dcgm.hostPort": "DCGM is reached through the Service nvidia-dcgm",
+    "driver.livenessProbe": _NEVER_RESTARTED,
+    "driver.readinessProbe": "the startup probe alone decides when the driver is ready",
+    "driver.useOpenKernelModules": "driver.kernelModuleType replaces it",
+    "gdrcopy.args": "the image takes no arguments",
+    "gds.args": "the image takes no arguments",
+    "kataManager.enabled": "NVIDIA has retired the Kata manager",
+    "operator.annotations": _OWN_DEPLOYMENT,
+    "operator.defaultRuntime": "each node's runtime is read from that node",
+    "operator.initContainer": "no operand uses that image",
+    "operator.labels": _OWN_DEPLOYMENT,
+    "operator.use_ocp_driver_toolkit": "OpenShift is not supported",
+    "psp.enabled": "Kubernetes has removed PodSecurityPolicy; psa.enabled replaces it",
+    "toolkit.args": "the toolkit is set up through toolkit.env",
+    "validator.args": "the validator's main container only idles",
+}
+_NOT_PRECOMPILED = {
+    "driver.repoConfig": "a precompiled driver installs no packages",
+    "driver.certConfig": "a precompiled driver installs no packages",
+}
+
+
+def ignored_settings(spec: PolicySpec) -> Iterator[Problem]:
+    given = spec.model_dump(by_alias=True, exclude_defaults=True)
+    for path, why in (IGNORED | (_NOT_PRECOMPILED if spec.driver.use_precompiled else {})).items():
+        block, key = path.split(".")
+        if given.get(block, {}).get(key):
+            yield _ignored(path, why, "Remove it from the policy.")
+    for path, by_os in (("repoConfig", spec.driver.repo_config), ("certConfig", spec.driver.cert_config)):
+        for key in sorted(by_os.by_os):
+            if not is_os_key(key):
+                yield _ignored(
+                    f"driver.{path}.byOS key {key!r}",
+                    "no node can have that OS tag or id",
+                    f"Use a tag such as ubuntu24.04 or rhel9, or one of {', '.join(SYSTEMS)}.",
+                )
+    yield from _unknown_pull_policies(spec, "")
+
+
+def _unknown_pull_policies(block: Block, prefix: str) -> Iterator[Problem]:
+    for name, field in type(block).model_fields.items():
+        value = getattr(block, name)
+        if isinstance(value, Block):
+            yield from _unknown_pull_policies(value, f"{prefix}{field.alias}.")
+        elif name == "image_pull_policy" and value not in ("", "Always", "IfNotPresent", "Never"):
+            yield _ignored(f"{prefix}{field.alias}", f"{value!r} is unknown", "Use Always, IfNotPresent or Never.")
+
+
+def _ignored(what: str, why: str, cure: str) -> Problem:
+    return Problem("SettingIgnored", f"spec.{what} has no effect: {why}.", cure, warning=True)

@@ -1,0 +1,53 @@
+"""Default images, and how a policy's repository, image and version become one reference."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpuop.model.policy_blocks import Image
+
+
+@dataclass(frozen=True, slots=True)
+class DefaultImage:
+    variable: str
+    """The operator's environment variable that replaces this default."""
+    repository: str
+    image: str
+    version: str
+
+
+_NVIDIA = "nvcr.io/nvidia"
+_NATIVE = f"{_NVIDIA}/cloud-native"
+
+DRIVER = DefaultImage("DRIVER_IMAGE", _NVIDIA, "driver", "595.91.07")
+PRECOMPILED_DRIVER = DefaultImage("", _NVIDIA, "driver", "595")
+DRIVER_MANAGER = DefaultImage("DRIVER_MANAGER_IMAGE", _NATIVE, "k8s-driver-manager", "v0.12.0")
+GDS = DefaultImage("GDS_IMAGE", _NATIVE, "nvidia-fs", "2.29.4")
+GDRCOPY = DefaultImage("GDRCOPY_IMAGE", _NATIVE, "gdrdrv", "v2.6")
+TOOLKIT = DefaultImage("CONTAINER_TOOLKIT_IMAGE", f"{_NVIDIA}/k8s", "container-toolkit", "v1.20.0")
+VALIDATOR = DefaultImage("VALIDATOR_IMAGE", _NVIDIA, "gpu-operator", "v26.7.0")
+DEVICE_PLUGIN = DefaultImage("DEVICE_PLUGIN_IMAGE", _NVIDIA, "k8s-device-plugin", "v0.20.0")
+FEATURE_DISCOVERY = DefaultImage("GFD_IMAGE", _NVIDIA, "k8s-device-plugin", "v0.20.0")
+DCGM = DefaultImage("DCGM_IMAGE", _NATIVE, "dcgm", "4.6.0-1-ubuntu24.04")
+DCGM_EXPORTER = DefaultImage("DCGM_EXPORTER_IMAGE", f"{_NVIDIA}/k8s", "dcgm-exporter", "4.6.0-4.8.3-distroless")
+MIG_MANAGER = DefaultImage("MIG_MANAGER_IMAGE", _NATIVE, "k8s-mig-manager", "v0.15.0")
+
+
+def reference(given: Image, default: DefaultImage, environment: Mapping[str, str]) -> str:
+    if not given.repository and not given.version:
+        if set(given.image) & set("/:@"):
+            return given.image
+        if not given.image and environment.get(default.variable):
+            return environment[default.variable]
+    version = given.version or default.version
+    separator = "@" if version.startswith("sha256:") else ":"
+    repository = given.repository.rstrip("/") or default.repository
+    return f"{repository}/{given.image or default.image}{separator}{version}"
+
+
+def for_os(image: str, os_tag: str, kernel: str = "") -> str:
+    """The build of an image for one OS. A digest already names one build."""
+    if "sha256:" in image:
+        return image
+    if kernel:
+        return f"{image.removesuffix(f'-{os_tag}')}-{kernel}-{os_tag}"
+    return image if image.endswith(f"-{os_tag}") else f"{image}-{os_tag}"

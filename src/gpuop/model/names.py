@@ -1,0 +1,53 @@
+"""Label keys and object names. Most are fixed by NVIDIA's images or by what users script against."""
+
+import hashlib
+import re
+from typing import Any
+
+Manifest = dict[str, Any]
+
+DEFAULT_NAMESPACE = "gpu-operator"
+FIELD_MANAGER = "gpuop"
+LEASE = "53822513.nvidia.com"
+SERVICE_MONITOR_CRD = "servicemonitors.monitoring.coreos.com"
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+
+NFD = "feature.node.kubernetes.io/"
+OS_ID = NFD + "system-os_release.ID"
+OS_VERSION = NFD + "system-os_release.VERSION_ID"
+KERNEL = NFD + "kernel-version.full"
+
+GPU_PRESENT = "nvidia.com/gpu.present"
+GPU_PRODUCT = "nvidia.com/gpu.product"
+DEPLOY = "nvidia.com/gpu.deploy."
+DEPLOY_OPERANDS = DEPLOY + "operands"
+MIG_CAPABLE = "nvidia.com/mig.capable"
+MIG_CONFIG = "nvidia.com/mig.config"
+MPS_CAPABLE = "nvidia.com/mps.capable"
+PLUGIN_CONFIG = "nvidia.com/device-plugin.config"
+VGPU_HOST_DRIVER = "nvidia.com/vgpu.host-driver-version"
+UPGRADE_ENABLED = "nvidia.com/gpu-driver-upgrade-enabled"
+
+# On nodes.
+DRIVER_POOL = "gpuop.io/driver-pool"
+TOOLKIT_POOL = "gpuop.io/toolkit-pool"
+INJECTION = "gpuop.io/injection"
+DISCOVERED = "gpuop.io/discovered"
+NO_GPU_SINCE = "gpuop.io/no-gpu-since"
+
+# On our objects and their pods.
+OPERAND = "gpuop.io/operand"
+POOL = "gpuop.io/pool"
+INTENT = "gpuop.io/intent"
+DRIVER_DIGEST = "gpuop.io/driver-digest"
+
+
+def fingerprint(text: str, length: int = 16) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def hashed_name(text: str, limit: int) -> str:
+    """A readable name, valid as a label value and in an object name, that no other text shares."""
+    suffix = fingerprint(text, 8)
+    readable = re.sub(r"[^a-z0-9]+", lambda run: "." if run[0] == "." else "-", text.lower())
+    return f"{readable[: limit - len(suffix) - 1].strip('.-')}-{suffix}".lstrip("-")

@@ -1,0 +1,93 @@
+"""The few facts that we keep of each Node and Pod, so that a heartbeat changes nothing."""
+
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from gpuop.model import names
+from gpuop.model.names import Manifest
+
+# NFD joins any subset of class, vendor, device, subsystem vendor and subsystem device, in that order.
+# The position matters: Intel has a network card whose device ID is 10de.
+_NVIDIA_GPU = re.compile(re.escape(names.NFD) + r"pci-(03[0-9a-f]{2}_)?10de(_[0-9a-f]{4}){0,3}\.present")
+# Labels of NFD's own sources. Other programs write under its prefix too, and prove nothing.
+_DISCOVERY = tuple(names.NFD + source for source in ("pci-", "system-os_release.", "kernel-", "cpu-"))
+_OUR_ANNOTATIONS = ("gpuop.io/", "nvidia.com/")
+
+
+@dataclass(frozen=True, slots=True)
+class Taint:
+    key: str
+    value: str
+    effect: str
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    uid: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    has_annotations: bool = False
+    """Whether it has any at all; `annotations` holds only those that concern us."""
+    taints: tuple[Taint, ...] = ()
+    ready: bool = True
+    runtime: str = ""
+    kernel: str = ""
+    architecture: str = ""
+    resource_version: str = field(default="", compare=False)
+
+    @classmethod
+    def from_manifest(cls, manifest: Manifest) -> Self:
+        metadata, status = manifest["metadata"], manifest.get("status") or {}
+        info = status.get("nodeInfo") or {}
+        annotations = metadata.get("annotations") or {}
+        return cls(
+            name=sys.intern(metadata["name"]),
+            uid=metadata.get("uid", ""),
+            labels=_shared(metadata.get("labels") or {}),
+            annotations=_shared({k: v for k, v in annotations.items() if k.startswith(_OUR_ANNOTATIONS)}),
+            has_annotations=bool(annotations),
+            taints=tuple(
+                Taint(taint["key"], taint.get("value", ""), taint["effect"])
+                for taint in (manifest.get("spec") or {}).get("taints") or ()
+            ),
+            ready=not any(
+                condition["type"] == "Ready" and condition["status"] != "True"
+                for condition in status.get("conditions") or ()
+            ),
+            runtime=sys.intern(info.get("containerRuntimeVersion", "")),
+            kernel=sys.intern(info.get("kernelVersion", "")),
+            architecture=sys.intern(info.get("architecture", "")),
+            resource_version=metadata.get("resourceVersion", ""),
+        )
+
+    @property
+    def is_discovered(self) -> bool:
+        return any(key.startswith(_DISCOVERY) for key in self.labels)
+
+    @property
+    def shows_gpu(self) -> bool:
+        return any(
+            "10de" in key and value == "true" and _NVIDIA_GPU.fullmatch(key) for key, value in self.labels.items()
+        )
+
+    @property
+    def is_mig_capable(self) -> bool:
+        if self.labels.get(names.VGPU_HOST_DRIVER):
+            return False
+        if names.MIG_CAPABLE in self.labels:
+            return self.labels[names.MIG_CAPABLE] == "true"
+        product = self.labels.get(names.GPU_PRODUCT, "").lower()
+        # Whole words only: an RTX A1000 or A3000 has no MIG.
+        return re.search(r"(a100|h100|a30)(?!\d)", product) is not None
+
+
+def _shared(mapping: Mapping[str, str]) -> dict[str, str]:
+    """Thousands of nodes repeat the same keys and values; keep one copy of each."""
+    return {sys.intern(key): sys.intern(value) for key, value in mapping.items()}

@@ -1,0 +1,264 @@
+"""The spec of NVIDIA's `nvidia.com/v1` ClusterPolicy. Defaults live here, not in the CRD."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError
+
+from gpuop.model.driver_policy import Driver, DriverSidecar
+from gpuop.model.fields import (
+    Annotations,
+    Block,
+    CountOrPercentage,
+    FieldPath,
+    HostPath,
+    Labels,
+    Name,
+    Passthrough,
+    Text,
+    default_if_empty,
+    dotted,
+    mistakes,
+)
+from gpuop.model.pod_fields import PodSecurityContext, Toleration
+from gpuop.model.policy_blocks import (
+    DriverManager,
+    Image,
+    Named,
+    OffByDefault,
+    OnByDefault,
+    Program,
+    ServiceMonitor,
+    ServiceSettings,
+    Switch,
+    WithEnv,
+)
+
+DRIVER_ROOT = "/run/nvidia/driver"
+KUBELET_ROOT = "/var/lib/kubelet"
+MPS_ROOT = "/run/nvidia/mps"
+TOOLKIT_ROOT = "/usr/local/nvidia"
+JOB_MAPPING = "/var/lib/dcgm-exporter/job-mapping"
+
+
+class Cdi(Block):
+    enabled: bool = True
+    default: bool = False
+    nri_plugin_enabled: bool = False
+
+
+class RollingUpdate(Block):
+    max_unavailable: Annotated[CountOrPercentage, default_if_empty("1")] = 1
+
+
+class DaemonSets(Block):
+    annotations: Annotations = {}
+    labels: Labels = {}
+    pod_security_context: PodSecurityContext = PodSecurityContext()
+    priority_class_name: Name = ""
+    tolerations: list[Toleration] = []
+    update_strategy: Literal["RollingUpdate", "OnDelete"] = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class Dcgm(OnByDefault):
+    host_port: int = 0
+
+
+class JobMapping(Switch):
+    directory: Annotated[HostPath, default_if_empty(JOB_MAPPING)] = JOB_MAPPING
+
+
+class DcgmExporter(OnByDefault):
+    annotations: Annotations = {}
+    enable_pod_labels: bool = False
+    enable_pod_uid: bool = Field(False, alias="enablePodUID")
+    host_pid: bool = Field(False, alias="hostPID")
+    pod_label_allowlist_regex: list[Text] = []
+    config: Named = Named()
+    hpc_job_mapping: JobMapping = JobMapping()
+    service: ServiceSettings = ServiceSettings()
+    service_monitor: ServiceMonitor = ServiceMonitor()
+
+
+class PluginConfig(Named):
+    default: Text = ""
+    fallback_strategies: list[Literal["named", "single", "empty"]] = Field(
+        [], description="What to try when a node names no config and there is no default. Unset: empty."
+    )
+
+
+class Mps(Block):
+    root: Annotated[HostPath, default_if_empty(MPS_ROOT)] = MPS_ROOT
+
+
+class DevicePlugin(OnByDefault):
+    config: PluginConfig = PluginConfig()
+    mps: Mps = Mps()
+
+
+class HostPaths(Block):
+    driver_install_dir: Annotated[HostPath, default_if_empty(DRIVER_ROOT)] = DRIVER_ROOT
+    kubelet_root_dir: Annotated[HostPath, default_if_empty(KUBELET_ROOT)] = KUBELET_ROOT
+    root_fs: Annotated[HostPath, default_if_empty("/")] = Field("/", alias="rootFS")
+
+
+class Mig(Block):
+    strategy: Literal["none", "single", "mixed"] | None = None
+
+
+class MigConfig(Named):
+    default: Literal["all-disabled", ""] = "all-disabled"
+
+
+class MigManager(OnByDefault):
+    config: MigConfig | None = None
+    gpu_clients_config: Named = Named()
+
+
+class OperatorMetrics(Block):
+    service_monitor: ServiceMonitor = ServiceMonitor()
+
+
+class Operator(Block):
+    annotations: Annotations = {}
+    default_runtime: Text = ""
+    labels: Labels = {}
+    runtime_class: Annotated[Name, default_if_empty("nvidia")] = "nvidia"
+    use_ocp_driver_toolkit: bool = Field(False, alias="use_ocp_driver_toolkit")
+    init_container: Image = Image()
+    metrics: OperatorMetrics = OperatorMetrics()
+
+
+class Toolkit(OnByDefault):
+    install_dir: Annotated[HostPath, default_if_empty(TOOLKIT_ROOT)] = TOOLKIT_ROOT
+
+
+class Validator(Program):
+    cuda: WithEnv = WithEnv()
+    driver: WithEnv = WithEnv()
+    plugin: WithEnv = WithEnv()
+    toolkit: WithEnv = WithEnv()
+    vfio_pci: WithEnv = Field(WithEnv(), alias="vfioPCI")
+    vgpu_devices: WithEnv = WithEnv()
+    vgpu_manager: WithEnv = WithEnv()
+
+
+class SandboxWorkloads(Switch):
+    default_workload: Literal["container", "vm-passthrough", "vm-vgpu"] = "container"
+    mode: Literal["kubevirt", "kata"] = "kubevirt"
+
+
+class CcManager(OffByDefault):
+    default_mode: Literal["on", "off", "devtools"] | None = None
+
+
+class KataConfig(Block):
+    artifacts_dir: Text = "/opt/nvidia-gpu-operator/artifacts/runtimeclasses"
+    runtime_classes: list[Passthrough] = []
+
+
+class KataManager(OffByDefault):
+    config: KataConfig = KataConfig()
+
+
+class VfioManager(OffByDefault):
+    driver_manager: DriverManager = DriverManager()
+
+
+class VgpuManager(VfioManager):
+    kernel_module_config: Named = Named()
+
+
+class VgpuDevicesConfig(Named):
+    default: Text = "default"
+
+
+class VgpuDeviceManager(OffByDefault):
+    config: VgpuDevicesConfig = VgpuDevicesConfig()
+
+
+class PolicySpec(Block):
+    cc_manager: CcManager = CcManager()
+    cdi: Cdi = Cdi()
+    daemonsets: DaemonSets = DaemonSets()
+    # As with NVIDIA, a dcgm block without `enabled` is on. No block at all gives the chart's default.
+    dcgm: Dcgm = Dcgm(enabled=False)
+    dcgm_exporter: DcgmExporter = DcgmExporter()
+    device_plugin: DevicePlugin = DevicePlugin()
+    driver: Driver = Driver()
+    gdrcopy: DriverSidecar = DriverSidecar()
+    gds: DriverSidecar = DriverSidecar()
+    gfd: OnByDefault = OnByDefault()
+    host_paths: HostPaths = HostPaths()
+    kata_manager: KataManager = KataManager()
+    kata_sandbox_device_plugin: OffByDefault = OffByDefault()
+    mig: Mig = Mig()
+    mig_manager: MigManager = MigManager()
+    node_status_exporter: OffByDefault = OffByDefault()
+    operator: Operator = Operator()
+    psa: Switch = Switch()
+    psp: Switch = Switch()
+    sandbox_device_plugin: OffByDefault = OffByDefault()
+    sandbox_workloads: SandboxWorkloads = SandboxWorkloads()
+    toolkit: Toolkit = Toolkit()
+    validator: Validator = Validator()
+    vfio_manager: VfioManager = VfioManager()
+    vgpu_device_manager: VgpuDeviceManager = VgpuDeviceManager()
+    vgpu_manager: VgpuManager = VgpuManager()
+
+
+class InvalidPolicy(Exception):
+    def __init__(self, found: list[tuple[FieldPath, str]]) -> None:
+        self.mistakes = [(("spec", *path), message) for path, message in found]
+        self.messages = [f"{dotted(path)}: {message}" for path, message in self.mistakes]
+        super().__init__("; ".join(self.messages))
+
+
+def parse_spec(given: Any) -> PolicySpec:
+    try:
+        spec = PolicySpec.model_validate({} if given is None else given)
+    except ValidationError as error:
+        raise InvalidPolicy(mistakes(error, PolicySpec)) from None
+    if refused := [(path, message) for path, message, applies in _refusals(spec) if applies]:
+        raise InvalidPolicy(refused)
+    return spec
+
+
+def _refusals(spec: PolicySpec) -> list[tuple[FieldPath, str, bool]]:
+    """Settings that are each well formed, but that cannot be honoured as they stand."""
+    precompiled = spec.driver.enabled and spec.driver.use_precompiled
+    no_sidecars = "cannot be built against a precompiled driver; turn off this or driver.usePrecompiled"
+    return [
+        (
+            ("cdi", "nriPluginEnabled"),
+            "needs both cdi.enabled and toolkit.enabled",
+            spec.cdi.nri_plugin_enabled and not (spec.cdi.enabled and spec.toolkit.enabled),
+        ),
+        (("gds", "enabled"), no_sidecars, precompiled and spec.gds.enabled),
+        (("gdrcopy", "enabled"), no_sidecars, precompiled and spec.gdrcopy.enabled),
+        (
+            ("driver", "version"),
+            "a precompiled driver has an image per kernel, so a digest cannot name it; give a branch",
+            precompiled and "sha256:" in spec.driver.version + spec.driver.image,
+        ),
+        (
+            ("driver", "startupProbe", "successThreshold"),
+            "must be 1 in a startup probe",
+            (spec.driver.startup_probe.success_threshold or 1) != 1,
+        ),
+        (
+            ("daemonsets", "rollingUpdate", "maxUnavailable"),
+            "must be above 0, or no pod could ever be replaced",
+            spec.daemonsets.rolling_update.max_unavailable in (0, "0%", "00%"),
+        ),
+        (
+            ("driver", "useNvidiaDriverCRD"),
+            "NVIDIADriver resources are not supported yet; describe the driver in spec.driver",
+            spec.driver.use_nvidia_driver_crd,
+        ),
+        (
+            ("sandboxWorkloads", "enabled"),
+            "KubeVirt and Kata workloads are not supported yet; turn this off",
+            spec.sandbox_workloads.enabled,
+        ),
+    ]

@@ -1,0 +1,20 @@
+"""What belongs to no single operand: RuntimeClasses, and the Service in front of the operator's metrics."""
+
+from gpuop.operands.services import service, service_monitor
+from gpuop.operands.site import Parts, Site
+
+
+def build(site: Site) -> Parts:
+    spec = site.spec
+    classes = [spec.operator.runtime_class, *(("nvidia-cdi", "nvidia-legacy") if spec.cdi.enabled else ())]
+    for name in () if spec.cdi.nri_plugin_enabled else classes:
+        yield {
+            "apiVersion": "node.k8s.io/v1",
+            "kind": "RuntimeClass",
+            "metadata": {"name": name, "labels": {"app.kubernetes.io/component": "gpu-operator"}},
+            "handler": name,
+        }
+    yield service(site, "gpu-operator", "gpu-operator-metrics", 8080)
+    monitor = spec.operator.metrics.service_monitor
+    if site.has_service_monitors and monitor.enabled is not False:
+        yield service_monitor(site, "gpu-operator", "gpu-operator-metrics", "operator", monitor)

@@ -1,0 +1,87 @@
+"""One container of an operand's pod."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+
+from gpuop.model.names import Manifest
+from gpuop.model.pod_fields import Resources
+from gpuop.operands.mounts import Mount
+from gpuop.operands.site import Source
+
+
+@dataclass(frozen=True, slots=True)
+class PodField:
+    path: str
+
+
+NODE_NAME = PodField("spec.nodeName")
+NAMESPACE = PodField("metadata.namespace")
+POD_NAME = PodField("metadata.name")
+
+Env = Mapping[str, str | PodField]
+
+PRIVILEGED: Manifest = {"privileged": True}
+# Level s0 lets other containers read the files that this one leaves on the host.
+PRIVILEGED_SHARING: Manifest = PRIVILEGED | {"seLinuxOptions": {"level": "s0"}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Container:
+    name: str
+    source: Source
+    resources: Resources
+    command: Sequence[str] = ()
+    args: Sequence[str] = ()
+    env: Env = field(default_factory=dict)
+    mounts: Sequence[Mount] = ()
+    security: Manifest = field(default_factory=lambda: PRIVILEGED)
+    extra: Manifest = field(default_factory=dict)
+    """Probes, ports and the like, as Kubernetes spells them."""
+
+    def manifest(self) -> Manifest:
+        return without_empty(
+            {
+                "name": self.name,
+                "image": self.source.image,
+                "imagePullPolicy": self.source.pull_policy,
+                "command": list(self.command),
+                "args": list(self.args),
+                "env": [_variable(name, value) for name, value in self.env.items()],
+                "resources": self.resources.manifest(),
+                "securityContext": self.security,
+                "volumeMounts": [mount.manifest() for mount in self.mounts],
+                **self.extra,
+            }
+        )
+
+
+def _variable(name: str, value: str | PodField) -> Manifest:
+    if isinstance(value, PodField):
+        return {"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": value.path}}}
+    return {"name": name, "value": value}
+
+
+def without_empty(fields: Manifest) -> Manifest:
+    return {key: value for key, value in fields.items() if value}
+
+
+def when(condition: object, **variables: str) -> dict[str, str]:
+    return variables if condition else {}
+
+
+@cache
+def _script(name: str) -> str:
+    # Without its comments, so that rewording one restarts no pod.
+    lines = files("gpuop.operands").joinpath(f"scripts/{name}.sh").read_text().splitlines()
+    return "".join(f"{line}\n" for line in lines if line.strip() and not line.lstrip().startswith("#"))
+
+
+def shell(*scripts: str) -> list[str]:
+    """A command that runs our scripts in turn. Words after it reach them as "$@", never as shell."""
+    return ["sh", "-c", "".join(map(_script, scripts)), scripts[-1]]
+
+
+def on_stop(script: str) -> Manifest:
+    return {"lifecycle": {"preStop": {"exec": {"command": shell(script)}}}}

@@ -1,0 +1,129 @@
+"""The DaemonSet around an operand's containers, with the settings that all operands share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from gpuop.model import names
+from gpuop.model.names import Manifest
+from gpuop.model.pools import Injection
+from gpuop.operands.containers import Container, without_empty
+from gpuop.operands.mounts import HOST_ROOT_VOLUME
+from gpuop.operands.site import Site
+
+_GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
+# Selectors and NVIDIA's images rely on these, so a user's value never reaches a pod.
+_RESERVED_POD_LABELS = ("app", "app.kubernetes.io/part-of")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DaemonSet:
+    app: str
+    deploy_key: str
+    account: str
+    containers: Sequence[Container]
+    init: Sequence[Container] = ()
+    pool: str = ""
+    selector: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    pod_annotations: Mapping[str, str] = field(default_factory=dict)
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    host_network: bool = False
+    restarts_itself: bool = True
+    pod: Manifest = field(default_factory=dict)
+    """Further fields of the pod, as Kubernetes spells them."""
+
+    def manifest(self, site: Site) -> Manifest:
+        shared = site.spec.daemonsets
+        selector = {"app": self.app, **self.selector} | ({names.POOL: self.pool} if self.pool else {})
+        user_labels = {k: v for k, v in shared.labels.items() if not k.startswith("gpuop.io/")}
+        user_pod_labels = {k: v for k, v in user_labels.items() if k not in _RESERVED_POD_LABELS}
+        template_metadata = {
+            "labels": {**user_pod_labels, **self.labels, **selector},
+            "annotations": {**shared.annotations, **self.pod_annotations},
+        }
+        metadata = {
+            "name": f"{self.app}-{self.pool}" if self.pool else self.app,
+            "namespace": site.namespace,
+            "labels": {**user_labels, **self.labels, **selector},
+            "annotations": dict(shared.annotations),
+        }
+        return {
+            "apiVersion": "apps/v1",
+            "kind": "DaemonSet",
+            "metadata": without_empty(metadata),
+            "spec": {
+                "selector": {"matchLabels": selector},
+                "updateStrategy": self._strategy(site),
+                "template": {"metadata": without_empty(template_metadata), "spec": self._pod(site)},
+            },
+        }
+
+    def _strategy(self, site: Site) -> Manifest:
+        shared = site.spec.daemonsets
+        if not self.restarts_itself or shared.update_strategy == "OnDelete":
+            return {"type": "OnDelete"}
+        return {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": shared.rolling_update.max_unavailable}}
+
+    def _pod(self, site: Site) -> Manifest:
+        shared, root = site.spec.daemonsets, site.spec.host_paths.root_fs
+        everything = (*self.init, *self.containers)
+        volumes = {mount.volume["name"]: mount.volume for each in everything for mount in each.mounts}
+        common_env = {"HOST_ROOT": root} if root != "/" and HOST_ROOT_VOLUME in volumes else {}
+        secrets = dict.fromkeys(secret for each in everything for secret in each.source.pull_secrets)
+
+        def manifests(containers: Sequence[Container]) -> list[Manifest]:
+            return [replace(each, env={**each.env, **common_env}).manifest() for each in containers]
+
+        required = {
+            "nodeSelector": {names.DEPLOY + self.deploy_key: "true", **self.node_selector},
+            "tolerations": [each.manifest() for each in shared.tolerations] or [_GPU_TOLERATION],
+            "priorityClassName": shared.priority_class_name or "system-node-critical",
+            "serviceAccountName": self.account,
+        }
+        optional = {
+            "imagePullSecrets": [{"name": secret} for secret in secrets],
+            "securityContext": shared.pod_security_context.manifest(),
+            "hostNetwork": self.host_network,
+            "dnsPolicy": "ClusterFirstWithHostNet" if self.host_network else "",
+            "initContainers": manifests(self.init),
+            "containers": manifests(self.containers),
+            "volumes": list(volumes.values()),
+        }
+        return required | self.pod | without_empty(optional)
+
+
+def with_gpu_access(site: Site, daemonset: DaemonSet, container: str = "") -> Iterator[Manifest]:
+    """The manifests of a DaemonSet whose container needs the driver injected by the runtime."""
+    runtime_class = site.spec.operator.runtime_class
+    if site.spec.cdi.nri_plugin_enabled:
+        key = f"nvidia.cdi.k8s.io/container.{container or daemonset.containers[0].name}"
+        annotations = {**daemonset.pod_annotations, key: "management.nvidia.com/gpu=all"}
+        yield replace(daemonset, pod_annotations=annotations).manifest(site)
+    elif site.spec.cdi.enabled:
+        yield _with_runtime_class(daemonset, runtime_class).manifest(site)
+    else:
+        # CRI-O's hook has no runtime class and the other runtimes need one, so each gets a DaemonSet.
+        # The plain name stays with whichever had it first: a node of the other kind restarts nobody.
+        present = {placement.injection for placement in site.placements if placement.injection}
+        first = Injection.HOOK if present == {Injection.HOOK} else Injection.RUNTIME_CLASS
+        plain = site.established_injection or first
+        for injection in sorted(present | {plain}):
+            variant = replace(
+                daemonset,
+                pool="" if injection == plain else injection.value,
+                node_selector={**daemonset.node_selector, names.INJECTION: injection.value},
+            )
+            if injection == Injection.RUNTIME_CLASS:
+                variant = _with_runtime_class(variant, runtime_class)
+            yield variant.manifest(site)
+
+
+def _with_runtime_class(daemonset: DaemonSet, runtime_class: str) -> DaemonSet:
+    """Containers that start pods of their own pass the class on to them."""
+    init = [
+        replace(each, env={"VALIDATOR_RUNTIME_CLASS": runtime_class, **each.env})
+        if "VALIDATOR_IMAGE" in each.env
+        else each
+        for each in daemonset.init
+    ]
+    return replace(daemonset, init=init, pod={**daemonset.pod, "runtimeClassName": runtime_class})

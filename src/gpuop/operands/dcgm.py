@@ -1,0 +1,43 @@
+"""A DCGM host engine of its own, for the exporter and other clients."""
+
+from gpuop.model import images
+from gpuop.operands import gates
+from gpuop.operands.access import account
+from gpuop.operands.containers import Container
+from gpuop.operands.daemonsets import DaemonSet, with_gpu_access
+from gpuop.operands.services import service
+from gpuop.operands.site import Parts, Site
+
+NAME = "nvidia-dcgm"
+PORT = 5555
+
+
+def build(site: Site) -> Parts:
+    spec = site.spec.dcgm
+    if not spec.enabled:
+        return
+    yield from account(NAME, site.namespace)
+    yield service(site, NAME, "dcgm", PORT, scraped=False, internalTrafficPolicy="Local")
+    listening = {"tcpSocket": {"port": PORT}}
+    engine = Container(
+        name="nvidia-dcgm-ctr",
+        source=site.source(spec, images.DCGM),
+        resources=spec.resources,
+        args=spec.args,
+        env=spec.variables,
+        extra={
+            "ports": [{"name": "dcgm", "containerPort": PORT, "protocol": "TCP"}],
+            "startupProbe": listening | {"periodSeconds": 2, "failureThreshold": 60},
+            "readinessProbe": listening,
+            "livenessProbe": listening,
+        },
+    )
+    daemonset = DaemonSet(
+        app=NAME,
+        deploy_key="dcgm",
+        account=NAME,
+        host_network=spec.host_network,
+        init=[gates.wait_for_toolkit(site)],
+        containers=[engine],
+    )
+    yield from with_gpu_access(site, daemonset)

@@ -1,0 +1,191 @@
+"""The driver: one DaemonSet a pool, whose pods are never restarted by a change of template."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuop.model import images, names
+from gpuop.model.names import Manifest
+from gpuop.model.pod_fields import ProbeTiming
+from gpuop.model.pools import DriverPool
+from gpuop.operands import driver_files, driver_sidecars, mounts
+from gpuop.operands.access import READ, account, rule
+from gpuop.operands.containers import (
+    NAMESPACE,
+    NODE_NAME,
+    PRIVILEGED_SHARING,
+    Container,
+    PodField,
+    on_stop,
+    shell,
+    when,
+)
+from gpuop.operands.daemonsets import DaemonSet
+from gpuop.operands.mounts import BIDIRECTIONAL, CREATE, FROM_HOST, host
+from gpuop.operands.site import Parts, Site, unless
+
+ACCOUNT = "nvidia-driver"
+COMPONENT = {"app.kubernetes.io/component": "nvidia-driver"}
+_ONE_DRIVER_A_NODE = {
+    "podAntiAffinity": {
+        "requiredDuringSchedulingIgnoredDuringExecution": [
+            {"labelSelector": {"matchLabels": COMPONENT}, "topologyKey": "kubernetes.io/hostname"}
+        ]
+    }
+}
+
+
+def build(site: Site) -> Parts:
+    if not site.spec.driver.enabled:
+        return
+    yield from account(
+        ACCOUNT,
+        site.namespace,
+        in_cluster=[
+            rule("nodes", f"{READ} update patch"),
+            rule("pods", READ),
+            rule("pods/eviction", "create"),
+            rule("daemonsets", "get", "apps"),
+            rule("resourceclaims", "get list", "resource.k8s.io"),
+        ],
+    )
+    for pool in sorted({placement.driver for placement in site.placements if placement.driver}):
+        yield from driver_files.warnings(site, pool)
+        yield unless(driver_files.missing(site, pool), _daemonset(site, pool).manifest(site))
+
+
+def _daemonset(site: Site, pool: DriverPool) -> DaemonSet:
+    driver = _driver(site, pool)
+    sidecars = driver_sidecars.sidecars(site, pool, driver)
+    digest = _digest(site, [driver, *sidecars])
+
+    def with_digest(container: Container) -> Container:
+        return replace(container, env={**container.env, "DRIVER_CONFIG_DIGEST": digest})
+
+    return DaemonSet(
+        app="nvidia-driver-daemonset",
+        pool=pool.name,
+        deploy_key="driver",
+        node_selector={names.DRIVER_POOL: pool.name},
+        account=ACCOUNT,
+        labels={**COMPONENT, "nvidia.com/precompiled": "true" if pool.kernel else "false"},
+        pod_annotations={"kubectl.kubernetes.io/default-container": driver.name, names.DRIVER_DIGEST: digest},
+        host_network=site.spec.driver.host_network,
+        restarts_itself=False,
+        pod={"hostPID": True, "affinity": _ONE_DRIVER_A_NODE},
+        init=[with_digest(_manager(site))],
+        containers=[with_digest(driver), *sidecars],
+    )
+
+
+def _rdma_env(site: Site) -> dict[str, str]:
+    rdma = site.spec.driver.rdma
+    return {
+        **when(rdma.enabled, GPU_DIRECT_RDMA_ENABLED="true"),
+        **when(rdma.enabled and rdma.use_host_mofed, USE_HOST_MOFED="true"),
+    }
+
+
+def _manager(site: Site) -> Container:
+    spec = site.spec.driver
+    return Container(
+        name="k8s-driver-manager",
+        source=site.source(spec.manager, images.DRIVER_MANAGER),
+        resources=spec.resources,
+        command=["driver-manager"],
+        args=["uninstall_driver"],
+        env={
+            "NODE_NAME": NODE_NAME,
+            "OPERATOR_NAMESPACE": NAMESPACE,
+            "NVIDIA_VISIBLE_DEVICES": "void",
+            "ENABLE_GPU_POD_EVICTION": "true",
+            "ENABLE_AUTO_DRAIN": "false",
+            "DRAIN_USE_FORCE": "false",
+            "DRAIN_POD_SELECTOR_LABEL": "",
+            "DRAIN_TIMEOUT_SECONDS": "0s",
+            "DRAIN_DELETE_EMPTYDIR_DATA": "false",
+            **_rdma_env(site),
+            **spec.manager.variables,
+        },
+        mounts=[mounts.run_nvidia(BIDIRECTIONAL), mounts.host_root(site), mounts.host_sys(), mounts.MELLANOX],
+    )
+
+
+def _driver(site: Site, pool: DriverPool) -> Container:
+    spec = site.spec.driver
+    source = site.source(spec, images.PRECOMPILED_DRIVER if pool.kernel else images.DRIVER)
+    mofed_sources = "/run/mellanox/drivers/usr/src"
+    host_mofed = spec.rdma.enabled and spec.rdma.use_host_mofed
+    return Container(
+        name="nvidia-driver-ctr",
+        source=replace(source, image=images.for_os(source.image, pool.os_tag, pool.kernel)),
+        resources=spec.resources,
+        command=["nvidia-driver"],
+        args=spec.args or ["init"],
+        env={
+            "NODE_NAME": NODE_NAME,
+            "NODE_IP": PodField("status.hostIP"),
+            "KERNEL_MODULE_TYPE": spec.kernel_module_type,
+            **when(spec.kernel_module_type == "open", OPEN_KERNEL_MODULES_ENABLED="true"),
+            **when(site.spec.gds.enabled, GDS_ENABLED="true"),
+            **when(site.spec.gdrcopy.enabled, GDRCOPY_ENABLED="true"),
+            **_rdma_env(site),
+            **spec.variables,
+        },
+        mounts=[
+            mounts.run_nvidia(BIDIRECTIONAL),
+            host("run-nvidia-fabricmanager", "/run/nvidia-fabricmanager", type=CREATE),
+            host("run-nvidia-topologyd", "/run/nvidia-topologyd", type=CREATE),
+            host("var-log", "/var/log"),
+            host("dev-log", "/dev/log"),
+            host("host-os-release", "/etc/os-release", at="/host-etc/os-release", read_only=True),
+            host(
+                "mlnx-ofed-usr-src",
+                "/usr/src" if host_mofed else mofed_sources,
+                at=mofed_sources,
+                type=CREATE,
+                propagation=FROM_HOST,
+            ),
+            mounts.MELLANOX,
+            host("host-sys-devices-system", "/sys/devices/system", type="Directory"),
+            host("firmware-search-path", "/sys/module/firmware_class/parameters/path"),
+            host("nv-firmware", "/run/nvidia/driver/lib/firmware", at="/lib/firmware", type=CREATE),
+            *driver_files.package_sources(site, pool),
+            *driver_files.module_parameters(site),
+            *driver_files.vgpu_guest(site),
+        ],
+        security=PRIVILEGED_SHARING,
+        extra={
+            "envFrom": driver_files.secret_env(site),
+            "startupProbe": {"exec": {"command": shell("driver-started")}, **_timing(spec.startup_probe)},
+            **on_stop("driver-stopping"),
+        },
+    )
+
+
+def _timing(given: ProbeTiming) -> Manifest:
+    """Both sets of defaults allow 21 minutes. A user's period or count was chosen against NVIDIA's."""
+    if given.period_seconds or given.failure_threshold:
+        defaults = {"initialDelaySeconds": 60, "periodSeconds": 10, "failureThreshold": 120}
+    else:
+        defaults = {"periodSeconds": 2, "failureThreshold": 630}
+    chosen = {key: value for key, value in given.manifest().items() if value or key == "initialDelaySeconds"}
+    return {"timeoutSeconds": 60, **defaults, **chosen}
+
+
+def _digest(site: Site, containers: Sequence[Container]) -> str:
+    """Changes exactly when the installed driver would. Nodes store it: a new value means a reinstall."""
+    installs = [
+        {
+            "image": each.source.image,
+            "args": list(each.args),
+            "env": {name: value for name, value in each.env.items() if isinstance(value, str)},
+            "envFrom": each.extra.get("envFrom", []),
+            "mounts": {
+                mount.path: [source for key, source in mount.volume.items() if key != "name"] for mount in each.mounts
+            },
+        }
+        for each in containers
+    ]
+    parameters = site.config_maps.get(site.spec.driver.kernel_module_config.name)
+    return names.fingerprint(json.dumps([installs, parameters and parameters.digest], sort_keys=True))

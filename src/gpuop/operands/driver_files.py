@@ -1,0 +1,97 @@
+"""The user's files in a driver pod: repositories, certificates, module parameters and licences."""
+
+from collections.abc import Iterator
+
+from gpuop.model.names import Manifest
+from gpuop.model.pools import DriverPool
+from gpuop.model.problems import Problem
+from gpuop.operands.mounts import Mount, config_map_volume, file, host
+from gpuop.operands.site import Site
+
+_TOPOLOGY = "nvidia-topologyd.conf"
+_LICENCE = "gridd.conf"
+_TOKEN = "client_configuration_token.tok"
+
+
+def _repo_and_cert(site: Site, pool: DriverPool) -> tuple[str, str]:
+    if pool.kernel:
+        return "", ""
+    repos, certs = site.spec.driver.repo_config, site.spec.driver.cert_config
+    return (repos.pick(pool.os_tag, pool.os_id, repos.config_map_name), certs.pick(pool.os_tag, pool.os_id, certs.name))
+
+
+def _every_key(site: Site, volume: str, config_map: str, directory: str) -> list[Mount]:
+    return [file(config_map_volume(volume, config_map), key, directory) for key in site.keys_of(config_map)]
+
+
+def package_sources(site: Site, pool: DriverPool) -> list[Mount]:
+    """What this pool's package manager needs to fetch kernel headers."""
+    system = pool.system
+    if pool.kernel:
+        modules = host("lib-modules", "/lib/modules", at="/run/host/lib/modules", type="Directory", read_only=True)
+        return [modules] if system.precompiled_needs_host_modules else []
+    repos, certs = _repo_and_cert(site, pool)
+    replaced = system.entitlements_optional and (repos or pool.runtime_mounts_entitlements)
+    return [
+        *_every_key(site, "repo-config", repos, system.packages.repo_dir),
+        *_every_key(site, "cert-config", certs, system.packages.cert_dir),
+        *(
+            host(f"subscription-config-{index}", it.host_path, at=it.mount_path, type=it.type, read_only=True)
+            for index, it in enumerate(() if replaced else system.entitlements)
+        ),
+    ]
+
+
+def module_parameters(site: Site) -> list[Mount]:
+    return _every_key(site, "kernel-module-config", site.spec.driver.kernel_module_config.name, "/drivers")
+
+
+def vgpu_guest(site: Site) -> Iterator[Mount]:
+    licensing, topology = site.spec.driver.licensing_config, site.spec.driver.virtual_topology.config
+    if licensing.secret_name or licensing.config_map_name:
+        volume = config_map_volume("licensing-config", licensing.config_map_name)
+        if licensing.secret_name:
+            volume = {"name": "licensing-config", "secret": {"secretName": licensing.secret_name}}
+        yield file(volume, _LICENCE, "/drivers")
+        if licensing.nls_enabled:
+            yield file(volume, _TOKEN, "/drivers/ClientConfigToken")
+    if topology:
+        yield file(config_map_volume("topology-config", topology), _TOPOLOGY, "/etc/nvidia")
+
+
+def secret_env(site: Site) -> list[Manifest]:
+    secret = site.spec.driver.secret_env
+    return [{"secretRef": {"name": secret}}] if secret else []
+
+
+def missing(site: Site, pool: DriverPool) -> list[Problem]:
+    driver, licensing = site.spec.driver, site.spec.driver.licensing_config
+    repos, certs = _repo_and_cert(site, pool)
+    return [
+        *site.require(repos, "driver.repoConfig"),
+        *site.require(certs, "driver.certConfig"),
+        *site.require(driver.kernel_module_config.name, "driver.kernelModuleConfig"),
+        *site.require(driver.virtual_topology.config, "driver.virtualTopology", [_TOPOLOGY]),
+        *site.require(
+            "" if licensing.secret_name else licensing.config_map_name,
+            "driver.licensingConfig",
+            [_LICENCE, _TOKEN] if licensing.nls_enabled else [_LICENCE],
+        ),
+    ]
+
+
+def warnings(site: Site, pool: DriverPool) -> Iterator[Problem]:
+    packages = pool.system.packages
+    repos, certs = _repo_and_cert(site, pool)
+    for reason, setting, config_map, suffixes in (
+        ("RepoConfigUnreadable", "repoConfig", repos, packages.repo_suffixes),
+        ("CertConfigUnreadable", "certConfig", certs, packages.cert_suffixes),
+    ):
+        if config_map in site.config_maps and not any(k.endswith(suffixes) for k in site.keys_of(config_map)):
+            wanted = " or ".join(f"*{suffix}" for suffix in suffixes)
+            yield Problem(
+                reason,
+                f"ConfigMap {config_map} holds no file that {packages.name} reads on {pool.os_tag}.",
+                f"Add a key named {wanted}, or name another ConfigMap in spec.driver.{setting}.byOS.{pool.os_id}.",
+                warning=True,
+            )

@@ -1,0 +1,74 @@
+"""Containers that load further kernel modules beside the driver: RDMA, GDS and GDRCopy."""
+
+from dataclasses import replace
+
+from gpuop.model import images
+from gpuop.model.driver_policy import DriverSidecar
+from gpuop.model.names import Manifest
+from gpuop.model.pools import DriverPool
+from gpuop.operands import driver_files, mounts
+from gpuop.operands.containers import PRIVILEGED_SHARING, Container, shell, when
+from gpuop.operands.site import Site
+
+_LOGS = (mounts.host("var-log", "/var/log"), mounts.host("dev-log", "/dev/log", read_only=True))
+
+
+def sidecars(site: Site, pool: DriverPool, driver: Container) -> list[Container]:
+    spec = site.spec
+    wanted = [_peer_memory(site, driver)] if spec.driver.rdma.enabled else []
+    if spec.gds.enabled:
+        wanted.append(_module(site, pool, spec.gds, images.GDS, "nvidia-fs-ctr", "gds", "nvidia_fs"))
+    if spec.gdrcopy.enabled:
+        wanted.append(_module(site, pool, spec.gdrcopy, images.GDRCOPY, "nvidia-gdrcopy-ctr", "gdrcopy", "gdrdrv"))
+    return wanted
+
+
+def _startup_probe(*command: str) -> Manifest:
+    return {"exec": {"command": list(command)}, "periodSeconds": 5, "failureThreshold": 250, "timeoutSeconds": 10}
+
+
+def _peer_memory(site: Site, driver: Container) -> Container:
+    probe = _startup_probe("nvidia-driver", "probe_nvidia_peermem")
+    return Container(
+        name="nvidia-peermem-ctr",
+        source=driver.source,
+        resources=driver.resources,
+        command=["nvidia-driver"],
+        args=["reload_nvidia_peermem"],
+        env=when(site.spec.driver.rdma.use_host_mofed, USE_HOST_MOFED="true"),
+        mounts=[
+            mounts.run_nvidia(mounts.BIDIRECTIONAL),
+            *_LOGS,
+            mounts.MELLANOX,
+            *driver_files.module_parameters(site),
+        ],
+        security=PRIVILEGED_SHARING,
+        # Reloading MOFED unloads the module; restarting this container loads it again.
+        extra={"startupProbe": probe, "livenessProbe": probe | {"periodSeconds": 30, "failureThreshold": 1}},
+    )
+
+
+def _module(
+    site: Site,
+    pool: DriverPool,
+    spec: DriverSidecar,
+    default: images.DefaultImage,
+    name: str,
+    installer: str,
+    module: str,
+) -> Container:
+    source = site.source(spec, default)
+    return Container(
+        name=name,
+        source=replace(source, image=images.for_os(source.image, pool.os_tag)),
+        resources=site.spec.driver.resources,
+        command=shell("after-driver-module"),
+        args=[f"nvidia-{installer}-driver", "install"],
+        env=spec.variables,
+        mounts=[mounts.run_nvidia(mounts.FROM_HOST), *_LOGS, *driver_files.package_sources(site, pool)],
+        security=PRIVILEGED_SHARING,
+        extra={
+            "envFrom": driver_files.secret_env(site),
+            "startupProbe": _startup_probe("grep", "-q", f"^{module} ", "/proc/modules"),
+        },
+    )

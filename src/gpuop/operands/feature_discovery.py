@@ -1,0 +1,57 @@
+"""GPU feature discovery, which describes a node's GPUs in labels."""
+
+from gpuop.model import images
+from gpuop.operands import gates, mounts, plugin_config
+from gpuop.operands.access import READ, account, rule
+from gpuop.operands.containers import NAMESPACE, NODE_NAME, POD_NAME, Container, shell
+from gpuop.operands.daemonsets import DaemonSet
+from gpuop.operands.site import Parts, Site
+
+NAME = "gpu-feature-discovery"
+ACCOUNT = f"nvidia-{NAME}"
+
+
+def build(site: Site) -> Parts:
+    spec = site.spec.gfd
+    if not spec.enabled:
+        return
+    yield from account(
+        ACCOUNT,
+        site.namespace,
+        in_namespace=[rule("pods", "get"), rule("nodefeatures", f"{READ} create update", "nfd.k8s-sigs.io")],
+        in_cluster=[rule("nodes", READ)],
+    )
+    discovery = Container(
+        name=NAME,
+        source=site.source(spec, images.FEATURE_DISCOVERY),
+        resources=spec.resources,
+        command=shell("load-driver-env", "run-feature-discovery"),
+        args=spec.args,
+        env={
+            "GFD_SLEEP_INTERVAL": "60s",
+            "GFD_FAIL_ON_INIT_ERROR": "true",
+            "NAMESPACE": NAMESPACE,
+            "NODE_NAME": NODE_NAME,
+            "POD_NAME": POD_NAME,
+            **spec.variables,
+            **plugin_config.mig_env(site),
+        },
+        mounts=[
+            mounts.host("output-dir", "/etc/kubernetes/node-feature-discovery/features.d"),
+            mounts.host_sys(read_only=True),
+            mounts.validations(),
+            # The IMEX nodes config lies under one of these two, depending on the kind of driver.
+            mounts.driver_root(site),
+            mounts.host_root(site),
+        ],
+    )
+    daemonset = DaemonSet(
+        app=NAME,
+        selector={"app.kubernetes.io/part-of": "nvidia-gpu"},
+        deploy_key=NAME,
+        account=ACCOUNT,
+        host_network=spec.host_network,
+        init=[gates.wait_for_toolkit(site)],
+        containers=[discovery],
+    )
+    yield from plugin_config.configured(site, daemonset, process=NAME)

@@ -1,0 +1,50 @@
+"""Init containers that hold a pod back until the layer below it works on this node."""
+
+from collections.abc import Sequence
+
+from gpuop.model import images
+from gpuop.model.policy import DRIVER_ROOT
+from gpuop.operands import mounts
+from gpuop.operands.containers import NAMESPACE, PRIVILEGED, PRIVILEGED_SHARING, Container, Env, shell, when
+from gpuop.operands.site import Site
+
+AS_ROOT = {"runAsUser": 0}
+
+
+def check(site: Site, component: str, env: Env, extra_mounts: Sequence[mounts.Mount] = ()) -> Container:
+    validator = site.spec.validator
+    return Container(
+        name=f"{component}-validation",
+        source=site.source(validator, images.VALIDATOR),
+        resources=validator.resources,
+        command=["nvidia-validator"],
+        env={"COMPONENT": component, **env},
+        mounts=[mounts.validations(mounts.BIDIRECTIONAL), *extra_mounts],
+        security=(PRIVILEGED_SHARING if component == "driver" else PRIVILEGED) | AS_ROOT,
+    )
+
+
+def driver_check(site: Site) -> Container:
+    paths = site.spec.host_paths
+    root = paths.driver_install_dir
+    env: Env = {
+        "WITH_WAIT": "true",
+        "OPERATOR_NAMESPACE": NAMESPACE,
+        **when(root != DRIVER_ROOT, DRIVER_INSTALL_DIR=root, DRIVER_INSTALL_DIR_CTR_PATH=root),
+        **site.spec.validator.driver.variables,
+    }
+    dev_char = mounts.host("host-dev-char", f"{paths.root_fs.rstrip('/')}/dev/char", at="/host-dev-char")
+    return check(site, "driver", env, [mounts.driver_root(site, at=root), mounts.host_root(site), dev_char])
+
+
+def wait_for_toolkit(site: Site) -> Container:
+    validator = site.spec.validator
+    return Container(
+        name="toolkit-validation",
+        source=site.source(validator, images.VALIDATOR),
+        resources=validator.resources,
+        command=shell("wait-for-toolkit"),
+        env=validator.toolkit.variables,
+        mounts=[mounts.validations(mounts.FROM_HOST)],
+        security=PRIVILEGED | AS_ROOT,
+    )

@@ -1,0 +1,100 @@
+"""The MIG manager, which partitions GPUs as a node's `nvidia.com/mig.config` label says."""
+
+from gpuop.model import images
+from gpuop.model.names import Manifest
+from gpuop.model.yaml_text import dump_documents
+from gpuop.operands import device_plugin, gates, mig_layouts, mounts
+from gpuop.operands.access import READ, account, rule
+from gpuop.operands.containers import NAMESPACE, NODE_NAME, POD_NAME, Container, shell
+from gpuop.operands.daemonsets import DaemonSet, with_gpu_access
+from gpuop.operands.mounts import Mount, config_map_volume
+from gpuop.operands.site import Parts, Site, unless
+
+NAME = "nvidia-mig-manager"
+_LAYOUTS, _CLIENTS = "default-mig-parted-config", "default-gpu-clients"
+# Host services that hold GPUs open, and so must stop while a host driver is repartitioned.
+_HOST_CLIENTS = (
+    "nvsm", "nvsm-mqtt", "nvsm-core", "nvsm-api-gateway", "nvsm-notifier",
+    "nv_peer_mem", "nvidia-dcgm", "dcgm", "dcgm-exporter",
+)  # fmt: skip
+
+
+def build(site: Site) -> Parts:
+    spec = site.spec.mig_manager
+    if not spec.enabled:
+        return
+    # Older policies name the default ConfigMaps outright; those are still ours to supply.
+    layouts = spec.config.name if spec.config and spec.config.name != _LAYOUTS else ""
+    clients = spec.gpu_clients_config.name if spec.gpu_clients_config.name != _CLIENTS else ""
+    yield from account(
+        NAME,
+        site.namespace,
+        in_namespace=[rule("pods", f"{READ} delete"), rule("configmaps", "get list create update patch")],
+        in_cluster=[rule("nodes", f"{READ} update patch"), rule("pods", "list")],
+    )
+    if not layouts:
+        yield _config_map(site, _LAYOUTS, "config.yaml", {"mig-configs": mig_layouts.default_layouts()})
+    if not clients:
+        services = [f"{unit}.service" for unit in _HOST_CLIENTS]
+        yield _config_map(site, _CLIENTS, "clients.yaml", {"systemd-services": services})
+    daemonset = DaemonSet(
+        app=NAME,
+        deploy_key="mig-manager",
+        account=NAME,
+        host_network=spec.host_network,
+        pod={"hostPID": True, "hostIPC": True},
+        init=[gates.wait_for_toolkit(site)],
+        containers=[_manager(site, layouts, clients)],
+    )
+    problems = [
+        *site.require(layouts, "migManager.config", ["config.yaml"]),
+        *site.require(clients, "migManager.gpuClientsConfig", ["clients.yaml"]),
+    ]
+    for manifest in with_gpu_access(site, daemonset):
+        yield unless(problems, manifest)
+
+
+def _config_map(site: Site, name: str, key: str, content: Manifest) -> Manifest:
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": name, "namespace": site.namespace},
+        "data": {key: dump_documents([{"version": "v1", **content}])},
+    }
+
+
+def _manager(site: Site, layouts: str, clients: str) -> Container:
+    spec = site.spec.mig_manager
+    volume = config_map_volume("mig-parted-config", layouts or _LAYOUTS)
+    if layouts:
+        config_env = {"CONFIG_FILE": "/mig-parted-config/config.yaml"}
+    else:
+        # Under this name the image uses the file only where it cannot ask the driver for profiles.
+        volume["configMap"]["items"] = [{"key": "config.yaml", "path": "config-default.yaml"}]
+        config_env = {"DEFAULT_CONFIG_FILE": "/mig-parted-config/config-default.yaml"}
+    return Container(
+        name=NAME,
+        source=site.source(spec, images.MIG_MANAGER),
+        resources=spec.resources,
+        command=shell("load-driver-env", "run-mig-manager"),
+        args=spec.args,
+        env={
+            "NODE_NAME": NODE_NAME,
+            "POD_NAME": POD_NAME,
+            "POD_NAMESPACE": NAMESPACE,
+            "GPU_CLIENTS_FILE": "/gpu-clients/clients.yaml",
+            "DEFAULT_GPU_CLIENTS_NAMESPACE": NAMESPACE,
+            **config_env,
+            **device_plugin.cdi_env(site),
+            **spec.variables,
+        },
+        mounts=[
+            mounts.validations(),
+            mounts.host_sys(),
+            mounts.host_root(site, read_only=False),
+            mounts.driver_root(site),
+            mounts.CDI_SPECS,
+            Mount(volume, "/mig-parted-config"),
+            Mount(config_map_volume("gpu-clients", clients or _CLIENTS), "/gpu-clients"),
+        ],
+    )

@@ -1,0 +1,66 @@
+"""Mounts that carry their own volume, so that a pod's volume list follows from its containers."""
+
+from dataclasses import dataclass
+
+from gpuop.model.names import Manifest
+from gpuop.operands.site import Site
+
+BIDIRECTIONAL = "Bidirectional"
+FROM_HOST = "HostToContainer"
+CREATE = "DirectoryOrCreate"
+HOST_ROOT_VOLUME = "host-root"
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    volume: Manifest
+    path: str
+    read_only: bool = False
+    propagation: str = ""
+    sub_path: str = ""
+
+    def manifest(self) -> Manifest:
+        optional = {"readOnly": self.read_only, "mountPropagation": self.propagation, "subPath": self.sub_path}
+        return {"name": self.volume["name"], "mountPath": self.path} | {k: v for k, v in optional.items() if v}
+
+
+def host(
+    name: str, path: str, *, at: str = "", type: str = "", read_only: bool = False, propagation: str = ""
+) -> Mount:
+    source = {"path": path} | ({"type": type} if type else {})
+    return Mount({"name": name, "hostPath": source}, at or path, read_only, propagation)
+
+
+def config_map_volume(name: str, config_map: str) -> Manifest:
+    return {"name": name, "configMap": {"name": config_map}}
+
+
+def file(volume: Manifest, key: str, directory: str) -> Mount:
+    """One key as one file, leaving the rest of the image's directory in view."""
+    return Mount(volume, f"{directory}/{key}", read_only=True, sub_path=key)
+
+
+def validations(propagation: str = "") -> Mount:
+    return host("run-nvidia-validations", "/run/nvidia/validations", type=CREATE, propagation=propagation)
+
+
+def run_nvidia(propagation: str) -> Mount:
+    return host("run-nvidia", "/run/nvidia", type=CREATE, propagation=propagation)
+
+
+def host_root(site: Site, read_only: bool = True) -> Mount:
+    root = site.spec.host_paths.root_fs
+    return host(HOST_ROOT_VOLUME, root, at="/host", read_only=read_only, propagation=FROM_HOST)
+
+
+def driver_root(site: Site, at: str = "/driver-root") -> Mount:
+    root = site.spec.host_paths.driver_install_dir
+    return host("driver-install-dir", root, at=at, type=CREATE, propagation=FROM_HOST)
+
+
+def host_sys(read_only: bool = False) -> Mount:
+    return host("host-sys", "/sys", type="Directory", read_only=read_only)
+
+
+CDI_SPECS = host("cdi-root", "/var/run/cdi", type=CREATE)
+MELLANOX = host("run-mellanox-drivers", "/run/mellanox/drivers", type=CREATE, propagation=FROM_HOST)

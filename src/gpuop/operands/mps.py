@@ -1,0 +1,49 @@
+"""The MPS control daemon, on nodes whose sharing config asks for it."""
+
+from gpuop.model import images, names
+from gpuop.operands import device_plugin, gates, plugin_config
+from gpuop.operands.containers import NODE_NAME, Container
+from gpuop.operands.daemonsets import DaemonSet
+from gpuop.operands.mounts import BIDIRECTIONAL
+from gpuop.operands.site import Parts, Site
+
+# Started by its full path, which is what the config-manager compares with argv[0].
+_PROGRAM = "/usr/bin/mps-control-daemon"
+
+
+def build(site: Site) -> Parts:
+    spec = site.spec.device_plugin
+    if not spec.enabled:
+        return
+    source = site.source(spec, images.DEVICE_PLUGIN)
+    mount_shared_memory = Container(
+        name="mps-control-daemon-mounts",
+        source=source,
+        resources=spec.resources,
+        command=[_PROGRAM, "mount-shm"],
+        mounts=[device_plugin.mps_root(site, BIDIRECTIONAL)],
+    )
+    daemon = Container(
+        name="mps-control-daemon-ctr",
+        source=source,
+        resources=spec.resources,
+        command=[_PROGRAM],
+        env={
+            "NODE_NAME": NODE_NAME,
+            "NVIDIA_VISIBLE_DEVICES": "all",
+            "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+            **plugin_config.mig_env(site),
+        },
+        mounts=[device_plugin.mps_root(site), device_plugin.mps_shared_memory(site)],
+    )
+    daemonset = DaemonSet(
+        app="nvidia-device-plugin-mps-control-daemon",
+        deploy_key="device-plugin",
+        node_selector={names.MPS_CAPABLE: "true"},
+        account=device_plugin.ACCOUNT,
+        host_network=spec.host_network,
+        pod={"hostPID": True},
+        init=[gates.wait_for_toolkit(site), mount_shared_memory],
+        containers=[daemon],
+    )
+    yield from plugin_config.configured(site, daemonset, process=_PROGRAM)

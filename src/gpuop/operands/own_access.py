@@ -1,0 +1,58 @@
+"""The least that the operator itself must be allowed. Derived from the operands, so it cannot fall behind."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gpuop.model import names
+from gpuop.model.names import Manifest
+from gpuop.model.policy import parse_spec
+from gpuop.operands.access import RBAC, READ, account, grant, rule
+from gpuop.operands.site import Site
+from gpuop.operands.stack import build_stack
+
+ACCOUNT = "gpu-operator"
+_WRITE = "create patch delete"
+_EVERY_OPERAND = {
+    "dcgm": {"enabled": True},
+    "dcgmExporter": {"enablePodLabels": True},
+    "nodeStatusExporter": {"enabled": True},
+}
+
+
+def operator_access(namespace: str) -> Iterator[Manifest]:
+    stack = build_stack(Site(parse_spec(_EVERY_OPERAND), namespace), {"metadata": {}})
+    named, granted = defaultdict[str, list[str]](list), defaultdict[str, list[Manifest]](list)
+    for key, manifest in stack.objects.items():
+        named[key.kind].append(key.name)
+        granted[key.kind] += [each for each in manifest.get("rules", ()) if each not in granted[key.kind]]
+    # Kubernetes lets us grant only what we hold, which spares us the escalate and bind verbs.
+    yield from account(
+        ACCOUNT,
+        namespace,
+        in_namespace=[
+            rule("roles rolebindings", "list watch", RBAC),
+            rule("roles rolebindings", _WRITE, RBAC, named["Role"]),
+            rule("serviceaccounts services configmaps pods", "list watch"),
+            rule("serviceaccounts", _WRITE, names=named["ServiceAccount"]),
+            rule("services", _WRITE, names=named["Service"]),
+            rule("configmaps", _WRITE, names=named["ConfigMap"]),
+            rule("daemonsets", f"list watch {_WRITE}", "apps"),
+            rule("servicemonitors", f"list watch {_WRITE}", "monitoring.coreos.com"),
+            rule("leases", "create", "coordination.k8s.io"),
+            rule("leases", "get update", "coordination.k8s.io", [names.LEASE]),
+            *granted["Role"],
+        ],
+        in_cluster=[
+            rule("clusterpolicies", READ, "nvidia.com"),
+            rule("clusterpolicies/status", "patch", "nvidia.com"),
+            rule("clusterroles clusterrolebindings", "list watch", RBAC),
+            rule("clusterroles clusterrolebindings", _WRITE, RBAC, named["ClusterRole"]),
+            rule("runtimeclasses", f"list watch {_WRITE}", "node.k8s.io"),
+            rule("namespaces", "list watch patch", names=[namespace]),
+            rule("customresourcedefinitions", "list watch", "apiextensions.k8s.io", [names.SERVICE_MONITOR_CRD]),
+            *granted["ClusterRole"],
+        ],
+    )
+    # Events about a cluster-scoped object must go to the default namespace.
+    for manifest in grant("Role", f"{ACCOUNT}-events", [rule("events", "create")], to=ACCOUNT, namespace=namespace):
+        yield manifest | {"metadata": manifest["metadata"] | {"namespace": "default"}}

@@ -1,0 +1,68 @@
+"""What the device plugin, the MPS daemon and feature discovery share: MIG settings and the config-manager."""
+
+from dataclasses import replace
+
+from gpuop.model import images, names
+from gpuop.operands.containers import NODE_NAME, PRIVILEGED, Container, when
+from gpuop.operands.daemonsets import DaemonSet, with_gpu_access
+from gpuop.operands.mounts import Mount, config_map_volume
+from gpuop.operands.site import Parts, Site, unless
+
+_CONFIG_FILE = "/config/config.yaml"
+
+
+def mig_env(site: Site) -> dict[str, str]:
+    strategy = site.spec.mig.strategy
+    if strategy is None:
+        return {}
+    return {"MIG_STRATEGY": strategy, **when(strategy != "none", NVIDIA_MIG_MONITOR_DEVICES="all")}
+
+
+def configured(site: Site, daemonset: DaemonSet, process: str) -> Parts:
+    """The DaemonSet, following the node's config. `process` is its main program's exact argv[0]."""
+    config = site.spec.device_plugin.config
+    problems = list(site.require(config.name, "devicePlugin.config", [config.default] if config.default else []))
+    if config.name:
+        (main,) = daemonset.containers
+        main = replace(
+            main, env={**main.env, "CONFIG_FILE": _CONFIG_FILE}, mounts=[*main.mounts, *_config_mounts(site)]
+        )
+        daemonset = replace(
+            daemonset,
+            init=[*daemonset.init, _config_manager(site, main, process="")],
+            containers=[main, _config_manager(site, main, process)],
+            # Kubernetes refuses both at once, and either lets the sidecar see the main program.
+            pod=daemonset.pod if daemonset.pod.get("hostPID") else {**daemonset.pod, "shareProcessNamespace": True},
+        )
+    for manifest in with_gpu_access(site, daemonset):
+        yield unless(problems, manifest)
+
+
+def _config_mounts(site: Site) -> list[Mount]:
+    available = config_map_volume("available-configs", site.spec.device_plugin.config.name)
+    return [Mount(available, "/available-configs"), Mount({"name": "config", "emptyDir": {}}, "/config")]
+
+
+def _config_manager(site: Site, main: Container, process: str) -> Container:
+    config = site.spec.device_plugin.config
+    return Container(
+        name="config-manager" if process else "config-manager-init",
+        source=site.source(site.spec.device_plugin, images.DEVICE_PLUGIN),
+        resources=main.resources,
+        command=["config-manager"],
+        env={
+            "ONESHOT": "false" if process else "true",
+            "KUBECONFIG": "",
+            "NODE_NAME": NODE_NAME,
+            "NODE_LABEL": names.PLUGIN_CONFIG,
+            "CONFIG_FILE_SRCDIR": "/available-configs",
+            "CONFIG_FILE_DST": _CONFIG_FILE,
+            "DEFAULT_CONFIG": config.default,
+            "FALLBACK_STRATEGIES": ",".join(config.fallback_strategies or ["empty"]),
+            "SEND_SIGNAL": "true" if process else "false",
+            "SIGNAL": "1" if process else "",
+            "PROCESS_TO_SIGNAL": process,
+        },
+        mounts=_config_mounts(site),
+        security=PRIVILEGED if process else {},
+    )

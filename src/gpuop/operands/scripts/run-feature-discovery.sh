@@ -1,0 +1,2 @@
+# shellcheck shell=sh
+exec gpu-feature-discovery "$@"

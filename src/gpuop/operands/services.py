@@ -1,0 +1,42 @@
+"""Services, and the ServiceMonitors that scrape them."""
+
+from gpuop.model.names import Manifest
+from gpuop.model.policy_blocks import ServiceMonitor
+from gpuop.operands.containers import without_empty
+from gpuop.operands.site import Site
+
+
+def service(site: Site, app: str, port_name: str, port: int, *, scraped: bool = True, **spec: str) -> Manifest:
+    annotations = {"annotations": {"prometheus.io/scrape": "true"}} if scraped else {}
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": app, "namespace": site.namespace, "labels": {"app": app}, **annotations},
+        "spec": {
+            "selector": {"app": app},
+            "ports": [{"name": port_name, "port": port, "targetPort": port, "protocol": "TCP"}],
+            **without_empty(spec),
+        },
+    }
+
+
+def service_monitor(site: Site, app: str, port_name: str, job_label: str, given: ServiceMonitor) -> Manifest:
+    endpoint = {
+        "port": port_name,
+        "path": "/metrics",
+        "interval": given.interval,
+        "scrapeTimeout": given.scrape_timeout,
+        "honorLabels": given.honor_labels,
+        "relabelings": [{"action": each.action, **each.manifest()} for each in given.relabelings],
+    }
+    return {
+        "apiVersion": "monitoring.coreos.com/v1",
+        "kind": "ServiceMonitor",
+        "metadata": {"name": app, "namespace": site.namespace, "labels": {"app": app, **given.additional_labels}},
+        "spec": {
+            "jobLabel": job_label,
+            "namespaceSelector": {"matchNames": [site.namespace]},
+            "selector": {"matchLabels": {"app": app}},
+            "endpoints": [without_empty(endpoint)],
+        },
+    }

@@ -1,0 +1,75 @@
+"""What an operand is built from, and what it may yield."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpuop.model import images
+from gpuop.model.config_maps import ConfigMap
+from gpuop.model.names import Manifest
+from gpuop.model.policy import PolicySpec
+from gpuop.model.policy_blocks import Image
+from gpuop.model.pools import Injection, Placement
+from gpuop.model.problems import Problem
+
+
+@dataclass(frozen=True, slots=True)
+class Withheld:
+    """An object that would not work as things stand. It is neither written nor deleted."""
+
+    manifest: Manifest
+    problems: tuple[Problem, ...]
+
+
+Parts = Iterator[Manifest | Withheld | Problem]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """An image and how to pull it."""
+
+    image: str
+    pull_policy: str
+    pull_secrets: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Site:
+    spec: PolicySpec
+    namespace: str
+    placements: frozenset[Placement] = frozenset()
+    config_maps: Mapping[str, ConfigMap] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    has_service_monitors: bool = False
+    established_injection: Injection | None = None
+    """What the DaemonSets that bear NVIDIA's plain names serve today."""
+
+    def source(self, given: Image, default: images.DefaultImage) -> Source:
+        policy = given.image_pull_policy if given.image_pull_policy in ("Always", "Never") else "IfNotPresent"
+        return Source(
+            images.reference(given, default, self.environment), policy, tuple(filter(None, given.image_pull_secrets))
+        )
+
+    def require(self, config_map: str, setting: str, keys: Sequence[str] = ()) -> Iterator[Problem]:
+        """What is wrong with a ConfigMap that a setting names, if it names one."""
+        if not config_map:
+            return
+        where = f"ConfigMap {self.namespace}/{config_map}, named by spec.{setting},"
+        if config_map not in self.config_maps:
+            yield Problem(
+                "ConfigMapMissing",
+                f"{where} does not exist.",
+                f"Create it: kubectl -n {self.namespace} create configmap {config_map} --from-file=FILE",
+            )
+        elif missing := [key for key in keys if key not in self.config_maps[config_map].keys]:
+            yield Problem(
+                "ConfigMapKeyMissing",
+                f"{where} has no key {', '.join(missing)}.",
+                f"Add it: kubectl -n {self.namespace} edit configmap {config_map}",
+            )
+
+    def keys_of(self, config_map: str) -> tuple[str, ...]:
+        return self.config_maps[config_map].keys if config_map in self.config_maps else ()
+
+
+def unless(problems: Sequence[Problem], manifest: Manifest) -> Manifest | Withheld:
+    return Withheld(manifest, tuple(problems)) if problems else manifest

@@ -1,0 +1,102 @@
+"""Every object that a policy asks for."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from gpuop.model import names
+from gpuop.model.ignored import ignored_settings
+from gpuop.model.names import Manifest
+from gpuop.model.problems import Problem
+from gpuop.operands import (
+    cluster,
+    dcgm,
+    dcgm_exporter,
+    device_plugin,
+    driver,
+    feature_discovery,
+    mig_manager,
+    mps,
+    node_status_exporter,
+    toolkit,
+    validator,
+)
+from gpuop.operands.site import Parts, Site, Withheld
+
+# In the order in which they come up on a node: the first that is not ready is the one to blame.
+OPERANDS: dict[str, Callable[[Site], Parts]] = {
+    "cluster": cluster.build,
+    "driver": driver.build,
+    "toolkit": toolkit.build,
+    "validator": validator.build,
+    "device-plugin": device_plugin.build,
+    "mps-control-daemon": mps.build,
+    "gpu-feature-discovery": feature_discovery.build,
+    "dcgm": dcgm.build,
+    "dcgm-exporter": dcgm_exporter.build,
+    "mig-manager": mig_manager.build,
+    "node-status-exporter": node_status_exporter.build,
+}
+_POD_SECURITY = {f"pod-security.kubernetes.io/{mode}": "privileged" for mode in ("enforce", "audit", "warn")}
+
+
+class ObjectKey(NamedTuple):
+    kind: str
+    name: str
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        return cls(manifest["kind"], manifest["metadata"]["name"])
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+@dataclass
+class Stack:
+    objects: dict[ObjectKey, Manifest] = field(default_factory=dict)
+    withheld: dict[ObjectKey, tuple[Problem, ...]] = field(default_factory=dict)
+    """Those of the objects that must not be written for now, and why."""
+    problems: list[Problem] = field(default_factory=list)
+    namespace_labels: Mapping[str, str] = field(default_factory=dict)
+
+
+def build_stack(site: Site, policy: Manifest) -> Stack:
+    stack = Stack(namespace_labels=_POD_SECURITY if site.spec.psa.enabled else {})
+    problems = list(ignored_settings(site.spec))
+    for operand, build in OPERANDS.items():
+        for part in build(site):
+            if isinstance(part, Problem):
+                problems.append(part)
+                continue
+            manifest = part.manifest if isinstance(part, Withheld) else part
+            stack.objects[ObjectKey.of(manifest)] = _marked(manifest, operand, policy)
+            if isinstance(part, Withheld):
+                stack.withheld[ObjectKey.of(manifest)] = part.problems
+                problems += part.problems
+    stack.problems = list(dict.fromkeys(problems))
+    return stack
+
+
+def _marked(manifest: Manifest, operand: str, policy: Manifest) -> Manifest:
+    """A copy that says whose it is, and carries a fingerprint of all that we ask of it."""
+    marked: Manifest = json.loads(json.dumps(manifest))
+    metadata = marked["metadata"]
+    metadata.setdefault("labels", {})[names.OPERAND] = operand
+    if marked["kind"] == "DaemonSet":
+        marked["spec"]["template"]["metadata"]["labels"][names.OPERAND] = operand
+    if uid := policy["metadata"].get("uid"):
+        metadata["ownerReferences"] = [
+            {
+                "apiVersion": "nvidia.com/v1",
+                "kind": "ClusterPolicy",
+                "name": policy["metadata"]["name"],
+                "uid": uid,
+                "controller": True,
+                "blockOwnerDeletion": True,
+            }
+        ]
+    intent = names.fingerprint(json.dumps(marked, sort_keys=True))
+    metadata.setdefault("annotations", {})[names.INTENT] = intent
+    return marked

@@ -1,0 +1,155 @@
+"""The container toolkit: one DaemonSet a container runtime."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from gpuop.model import images, names
+from gpuop.model.problems import Problem
+from gpuop.model.runtimes import CONTAINERD, CRIO, Runtime
+from gpuop.operands import gates, mounts
+from gpuop.operands.access import account, rule
+from gpuop.operands.containers import NAMESPACE, PRIVILEGED_SHARING, Container, shell, when
+from gpuop.operands.daemonsets import DaemonSet
+from gpuop.operands.mounts import CREATE, Mount, host
+from gpuop.operands.site import Parts, Site, unless
+
+ACCOUNT = "nvidia-container-toolkit"
+_DECIDED_BY_US = {
+    "RUNTIME": "each node's runtime is read from that node",
+    "CONTAINERD_RUNTIME_CLASS": "spec.operator.runtimeClass names the handler",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _RuntimeFile:
+    """A host file that the toolkit edits or dials. Its directory is mounted, and variables name it there."""
+
+    volume: str
+    host_path: str
+    directory: str
+    variables: tuple[str, ...]
+    type: str = CREATE
+
+    @property
+    def mount(self) -> Mount:
+        return host(self.volume, str(PurePosixPath(self.host_path).parent), at=self.directory, type=self.type)
+
+    @property
+    def env(self) -> dict[str, str]:
+        return dict.fromkeys(self.variables, f"{self.directory}/{PurePosixPath(self.host_path).name}")
+
+
+def build(site: Site) -> Parts:
+    spec = site.spec.toolkit
+    if not spec.enabled:
+        return
+    yield from account(ACCOUNT, site.namespace, in_namespace=[rule("daemonsets", "list", "apps")])
+    runtimes = {placement.toolkit for placement in site.placements if placement.toolkit}
+    for runtime in sorted(runtimes, key=lambda each: each.name):
+        files = list(_runtime_files(site, runtime))
+        daemonset = DaemonSet(
+            app="nvidia-container-toolkit-daemonset",
+            pool=runtime.name,
+            deploy_key="container-toolkit",
+            node_selector={names.TOOLKIT_POOL: runtime.name},
+            account=ACCOUNT,
+            host_network=spec.host_network,
+            pod={"hostPID": True},
+            init=[gates.driver_check(site)],
+            containers=[_toolkit(site, runtime, files)],
+        )
+        yield from _overridden(spec.variables, daemonset.containers[0])
+        yield unless(list(_bad_paths(files)), daemonset.manifest(site))
+
+
+def _runtime_files(site: Site, runtime: Runtime) -> Iterator[_RuntimeFile]:
+    given = site.spec.toolkit.variables
+
+    def located(volume: str, default: str, directory: str, *variables: str, type: str = CREATE) -> _RuntimeFile:
+        path = next((given[name] for name in variables if given.get(name)), default)
+        return _RuntimeFile(volume, path, f"/runtime/{directory}", variables, type)
+
+    if site.spec.cdi.nri_plugin_enabled:
+        yield located("nri-socket", "/var/run/nri/nri.sock", "nri-sock-dir", "NRI_SOCKET")
+        return
+    name, own = runtime.name, runtime.name.upper()
+    yield located(f"{name}-config", runtime.config, "config-dir", f"{own}_CONFIG", "RUNTIME_CONFIG")
+    if runtime.drop_in:
+        yield located(f"{name}-drop-in-config", runtime.drop_in, "config-dir.d", "RUNTIME_DROP_IN_CONFIG")
+    if runtime.socket:
+        yield located(f"{name}-socket", runtime.socket, "sock-dir", f"{own}_SOCKET", "RUNTIME_SOCKET", type="")
+
+
+def _toolkit(site: Site, runtime: Runtime, files: list[_RuntimeFile]) -> Container:
+    spec, cdi = site.spec.toolkit, site.spec.cdi
+    hooks = "/usr/share/containers/oci/hooks.d"
+    return Container(
+        name="nvidia-container-toolkit-ctr",
+        source=site.source(spec, images.TOOLKIT),
+        resources=spec.resources,
+        command=shell("load-driver-env", "run-toolkit"),
+        env={
+            "ROOT": spec.install_dir,
+            "NVIDIA_CONTAINER_RUNTIME_MODES_CDI_DEFAULT_KIND": "management.nvidia.com/gpu",
+            "NVIDIA_VISIBLE_DEVICES": "void",
+            "TOOLKIT_PID_FILE": "/run/nvidia/toolkit/toolkit.pid",
+            "NRI_NAMESPACE": NAMESPACE,
+            **when(
+                cdi.enabled,
+                CDI_ENABLED="true",
+                NVIDIA_RUNTIME_SET_AS_DEFAULT="false",
+                NVIDIA_CONTAINER_RUNTIME_MODE="cdi",
+                CRIO_CONFIG_MODE="config",
+            ),
+            **when(not cdi.enabled and runtime == CRIO, CRIO_CONFIG_MODE="hook"),
+            **when(cdi.nri_plugin_enabled, ENABLE_NRI_PLUGIN="true"),
+            **spec.variables,
+            **_runtime_env(site, runtime, files),
+        },
+        mounts=[
+            host("toolkit-root", "/run/nvidia/toolkit", type=CREATE),
+            mounts.validations(),
+            host("toolkit-install-dir", spec.install_dir),
+            host("crio-hooks", hooks if runtime == CRIO else "/run/containers/oci/hooks.d", at=hooks),
+            mounts.driver_root(site),
+            mounts.host_root(site),
+            mounts.CDI_SPECS,
+            *(each.mount for each in files),
+        ],
+        security=PRIVILEGED_SHARING,
+    )
+
+
+def _runtime_env(site: Site, runtime: Runtime, files: list[_RuntimeFile]) -> dict[str, str]:
+    env = {"RUNTIME": runtime.name}
+    if not site.spec.cdi.nri_plugin_enabled:
+        name = "CONTAINERD_RUNTIME_CLASS" if runtime == CONTAINERD else "NVIDIA_RUNTIME_NAME"
+        env[name] = site.spec.operator.runtime_class
+    for each in files:
+        env |= each.env
+        if "RUNTIME_DROP_IN_CONFIG" in each.variables:
+            env["RUNTIME_DROP_IN_CONFIG_HOST_PATH"] = each.host_path
+    if sources := site.spec.toolkit.variables.get("RUNTIME_CONFIG_SOURCE"):
+        env["RUNTIME_CONFIG_SOURCE"] = ",".join(
+            source.strip().replace("file=/", "file=/host/", 1) for source in sources.split(",")
+        )
+    return env
+
+
+def _overridden(given: Mapping[str, str], container: Container) -> Iterator[Problem]:
+    for name, why in _DECIDED_BY_US.items():
+        if name in given and container.env[name] != given[name]:
+            cause = f"{name} in spec.toolkit.env has no effect: {why}."
+            yield Problem("SettingIgnored", cause, "Remove it from the policy.", warning=True)
+
+
+def _bad_paths(files: list[_RuntimeFile]) -> Iterator[Problem]:
+    for each in files:
+        path = PurePosixPath(each.host_path)
+        if not path.is_absolute() or ".." in path.parts or not path.name:
+            yield Problem(
+                "InvalidSetting",
+                f"{each.variables[0]} in spec.toolkit.env is {each.host_path!r}, which is no file on a node.",
+                "Give an absolute path without '..'.",
+            )

@@ -1,0 +1,73 @@
+"""A blocking client for the sandbox's administrator: what the demo and the tests do to a cluster."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+from gpuop.controller.view import POLICIES
+from gpuop.kube import resources
+from gpuop.kube.client import Client
+from gpuop.model.names import Manifest
+from gpuop.sandbox.errors import SandboxError
+from gpuop.sandbox.layout import Layout
+from gpuop.sandbox.nodes import FAULT
+
+T = TypeVar("T")
+
+_KINDS = resources.BY_KIND | {POLICIES.kind: POLICIES}
+
+
+def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise SandboxError(f"waited {timeout:g} s in vain for {what}")
+        time.sleep(0.05)
+    return result
+
+
+class Admin:
+    def __init__(self, layout: Layout, namespace: str) -> None:
+        self.layout, self.namespace = layout, namespace
+        self._runner = asyncio.Runner()
+        self._client = Client("admin", layout.kubeconfig)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._runner.run(self._client.__aexit__())
+        self._runner.close()
+
+    def get(self, kind: str, name: str) -> Manifest | None:
+        return self._runner.run(self._client.get(_KINDS[kind], name, self.namespace))
+
+    def all(self, kind: str, labels: str = "", namespace: str = "") -> list[Manifest]:
+        return self._runner.run(self._client.list_all(_KINDS[kind], namespace or self.namespace, labelSelector=labels))
+
+    def create(self, manifest: Manifest) -> Manifest:
+        return self._runner.run(self._client.create(_KINDS[manifest["kind"]], self._placed(manifest)))
+
+    def apply(self, manifest: Manifest) -> Manifest:
+        return self._runner.run(self._client.apply(_KINDS[manifest["kind"]], self._placed(manifest)))
+
+    def patch(self, kind: str, name: str, patch: Manifest | list[Manifest], subresource: str = "") -> Manifest:
+        return self._runner.run(self._client.patch(_KINDS[kind], name, patch, self.namespace, subresource))
+
+    def delete(self, manifest: Manifest, **options: object) -> None:
+        self._runner.run(self._client.delete(_KINDS[manifest["kind"]], manifest, **options))
+
+    def token_for(self, account: str) -> str:
+        request = {"metadata": {"namespace": self.namespace}, "spec": {"expirationSeconds": 30 * 86400}}
+        answer = self._runner.run(self._client.create(resources.SERVICE_ACCOUNTS, request, account, "token"))
+        return str(answer["status"]["token"])
+
+    def set_fault(self, node: str, fault: str | None, app: str = "all") -> None:
+        """`unready`, `unpullable`, `crashing`, `slow:SECONDS`, or None to mend it."""
+        self.patch("Node", node, {"metadata": {"annotations": {FAULT + app: fault}}})
+
+    def _placed(self, manifest: Manifest) -> Manifest:
+        if not _KINDS[manifest["kind"]].namespaced:
+            return manifest
+        return manifest | {"metadata": {"namespace": self.namespace} | manifest["metadata"]}

@@ -1,0 +1,37 @@
+"""Writes as the API server's audit log records them."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    verb: str
+    resource: str
+    name: str
+    code: int
+
+
+class AuditTrail:
+    """One user's writes from the moment of its creation, Lease renewals aside. Refused ones count too."""
+
+    def __init__(self, log: Path, user: str) -> None:
+        self._log, self._user = log, user
+        self._start = log.stat().st_size
+
+    def writes(self) -> list[Write]:
+        with self._log.open("rb") as log:
+            log.seek(self._start)
+            lines = [line for line in log if self._user.encode() in line]
+        entries = (json.loads(line) for line in lines if line.startswith(b'{"kind"') and line.endswith(b"\n"))
+        return [
+            Write(
+                entry["verb"],
+                "/".join(filter(None, (target["resource"], target.get("subresource")))),
+                target.get("name", ""),
+                entry.get("responseStatus", {}).get("code", 0),
+            )
+            for entry in entries
+            if entry["user"]["username"] == self._user and (target := entry["objectRef"])["resource"] != "leases"
+        ]

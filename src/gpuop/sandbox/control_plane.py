@@ -1,0 +1,146 @@
+"""Real etcd, API server, controller manager and scheduler, on loopback."""
+
+import asyncio
+import json
+import secrets
+import socket
+import subprocess
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from gpuop.controller.view import POLICIES
+from gpuop.kube import resources
+from gpuop.kube.client import Client
+from gpuop.kube.errors import ApiError
+from gpuop.model.crds import custom_resource_definitions
+from gpuop.model.names import DEFAULT_NAMESPACE
+from gpuop.sandbox.children import last_lines, spawn
+from gpuop.sandbox.credentials import write_certificate, write_kubeconfig
+from gpuop.sandbox.errors import SandboxError
+from gpuop.sandbox.layout import Layout
+
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]}],
+}
+_START_TIMEOUT = 90
+
+
+class ControlPlane:
+    def __init__(self, layout: Layout, tools: Path) -> None:
+        self._layout, self._tools = layout, tools
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._etcd_port, self._peer_port, self._api_port = _free_ports(3)
+        self._certificate, self._key = layout.directory / "server.crt", layout.directory / "server.key"
+        write_certificate(self._certificate, self._key, "127.0.0.1")
+        token = secrets.token_hex(16)
+        (layout.directory / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+        (layout.directory / "audit-policy.json").write_text(json.dumps(_AUDIT_POLICY))
+        cluster = {"server": f"https://127.0.0.1:{self._api_port}", "certificate-authority": str(self._certificate)}
+        write_kubeconfig(layout.kubeconfig, cluster, token, DEFAULT_NAMESPACE)
+
+    async def start(self, client: Client) -> None:
+        self._start_etcd()
+        self._start_api_server()
+        await self._until(lambda: client.get(resources.NAMESPACES, "default"))
+        # Before the controller manager, whose garbage collector learns of new kinds only every 30 s.
+        for crd in custom_resource_definitions():
+            await client.apply(resources.CRDS, crd)
+        await self._until(lambda: anext(client.pages(POLICIES)))
+        self._start_controllers()
+        await client.create(resources.NAMESPACES, {"metadata": {"name": DEFAULT_NAMESPACE}})
+        await self._until(lambda: client.get(resources.SERVICE_ACCOUNTS, "default", DEFAULT_NAMESPACE))
+
+    def check(self) -> None:
+        for name, process in self._running.items():
+            if process.poll() is not None:
+                raise SandboxError(f"{name} exited with {process.returncode}:\n{last_lines(self._layout.log(name))}")
+
+    def stop(self) -> None:
+        # Nothing here is worth a graceful shutdown: the data goes with the sandbox.
+        for process in self._running.values():
+            process.kill()
+        for process in self._running.values():
+            process.wait()
+
+    async def _until(self, probe: Callable[[], Awaitable[object]]) -> None:
+        try:
+            async with asyncio.timeout(_START_TIMEOUT):
+                while True:
+                    self.check()
+                    with suppress(ApiError):
+                        if await probe():
+                            return
+                    await asyncio.sleep(0.1)
+        except TimeoutError:
+            log = last_lines(self._layout.log(list(self._running)[-1]))
+            raise SandboxError(f"the control plane did not start within {_START_TIMEOUT} s:\n{log}") from None
+
+    def _run(self, program: str, **flags: object) -> None:
+        arguments = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
+        try:
+            self._running[program] = spawn([self._tools / program, *arguments], self._layout.log(program))
+        except OSError as error:
+            raise SandboxError(f"cannot run {program}: {error.strerror}; remove {self._tools.parent}") from None
+
+    def _start_etcd(self) -> None:
+        clients, peers = (f"http://127.0.0.1:{port}" for port in (self._etcd_port, self._peer_port))
+        self._run(
+            "etcd",
+            data_dir=self._layout.directory / "etcd",
+            listen_client_urls=clients,
+            advertise_client_urls=clients,
+            listen_peer_urls=peers,
+            initial_advertise_peer_urls=peers,
+            initial_cluster=f"default={peers}",
+            unsafe_no_fsync="true",
+            heartbeat_interval=20,
+            election_timeout=100,
+        )
+
+    def _start_api_server(self) -> None:
+        directory = self._layout.directory
+        self._run(
+            "kube-apiserver",
+            etcd_servers=f"http://127.0.0.1:{self._etcd_port}",
+            bind_address="127.0.0.1",
+            advertise_address="127.0.0.1",
+            endpoint_reconciler_type="none",
+            secure_port=self._api_port,
+            tls_cert_file=self._certificate,
+            tls_private_key_file=self._key,
+            token_auth_file=directory / "tokens.csv",
+            authorization_mode="RBAC",
+            enable_admission_plugins="OwnerReferencesPermissionEnforcement",
+            allow_privileged="true",
+            service_account_issuer="https://kubernetes.default.svc",
+            service_account_key_file=self._key,
+            service_account_signing_key_file=self._key,
+            service_cluster_ip_range="10.96.0.0/16",
+            audit_policy_file=directory / "audit-policy.json",
+            audit_log_path=self._layout.audit_log,
+            audit_log_maxsize=100_000,
+        )
+
+    def _start_controllers(self) -> None:
+        shared = {
+            "kubeconfig": self._layout.kubeconfig,
+            "leader_elect": "false",
+            "secure_port": 0,
+            "kube_api_qps": 500,
+            "kube_api_burst": 1000,
+        }
+        self._run("kube-scheduler", **shared)
+        # Simulated nodes send no heartbeats unless a test does.
+        self._run(
+            "kube-controller-manager", node_monitor_grace_period="8760h", root_ca_file=self._certificate, **shared
+        )
+
+
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]

@@ -1,0 +1,39 @@
+"""The files of one sandbox."""
+
+import fcntl
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Layout:
+    directory: Path
+
+    @property
+    def kubeconfig(self) -> Path:
+        """The administrator's."""
+        return self.directory / "kubeconfig"
+
+    @property
+    def audit_log(self) -> Path:
+        return self.directory / "audit.log"
+
+    @property
+    def lock(self) -> Path:
+        """Holds the supervisor's process ID, and is locked for as long as that process lives."""
+        return self.directory / "supervisor.lock"
+
+    def log(self, program: str) -> Path:
+        return self.directory / f"{program}.log"
+
+    def supervisor(self) -> int | None:
+        """Its process ID if it runs. The lock proves that the ID has not passed to another process."""
+        try:
+            with self.lock.open() as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return int(lock.read() or 0) or None
+        except FileNotFoundError:
+            pass
+        return None

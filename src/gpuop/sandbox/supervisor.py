@@ -1,0 +1,57 @@
+"""The process that owns a sandbox: `python -m gpuop.sandbox.supervisor DIRECTORY TOOLS`.
+
+It prints `ready` once the control plane is up. If its standard input ends, its starter is gone
+and it takes the sandbox down, unless the starter first wrote a line to let it go.
+"""
+
+import asyncio
+import fcntl
+import os
+import signal
+import sys
+from pathlib import Path
+
+from gpuop import logs
+from gpuop.kube.client import Client
+from gpuop.sandbox.control_plane import ControlPlane
+from gpuop.sandbox.errors import SandboxError
+from gpuop.sandbox.kubelet import SimulatedKubelet
+from gpuop.sandbox.layout import Layout
+
+
+async def _run(layout: Layout, plane: ControlPlane) -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+
+    def on_input() -> None:
+        loop.remove_reader(sys.stdin)
+        if not os.read(sys.stdin.fileno(), 64):
+            task.cancel()
+
+    loop.add_reader(sys.stdin, on_input)
+    loop.add_signal_handler(signal.SIGTERM, task.cancel)
+    async with Client("simulated-kubelet", layout.kubeconfig) as client:
+        await plane.start(client)
+        print("ready", flush=True)
+        await SimulatedKubelet(client).run()
+
+
+def main() -> None:
+    layout, tools = Layout(Path(sys.argv[1])), Path(sys.argv[2])
+    logs.configure()
+    with layout.lock.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        print(os.getpid(), file=lock, flush=True)
+        plane = ControlPlane(layout, tools)
+        try:
+            asyncio.run(_run(layout, plane))
+        except SandboxError as error:
+            sys.exit(str(error))
+        except asyncio.CancelledError:
+            pass
+        finally:
+            plane.stop()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import yaml
+
+from tests.helpers import EXAMPLES, ROOT, gpuop, node, policy
+
+POLICIES = sorted(path for path in EXAMPLES.glob("*.yaml") if "kind: ClusterPolicy" in path.read_text())
+
+
+@pytest.mark.parametrize("example", POLICIES, ids=lambda path: path.name)
+def test_every_example_renders_without_complaint(example):
+    done = gpuop("render", "-f", example, "-f", EXAMPLES / "nodes.yaml", "-n", "gpus", "--show-nodes")
+    assert (done.returncode, done.stderr) == (0, "")
+    objects = list(yaml.safe_load_all(done.stdout))
+    assert {each["metadata"].get("namespace") for each in objects} == {"gpus", None}
+    assert [each["metadata"]["labels"]["nvidia.com/gpu.present"] for each in objects if each["kind"] == "Node"] == [
+        "true"
+    ] * 2
+
+
+def test_a_problem_is_exit_1_and_the_rest_is_still_printed():
+    done = gpuop("render", "-f", "-", stdin=yaml.safe_dump_all([policy(), node(), node("odd", "gentoo", "2")]))
+    assert done.returncode == 1
+    assert "problem: odd: There is no driver container for the operating system 'gentoo'" in done.stderr
+    assert "nvidia-driver-daemonset-ubuntu24.04" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stdin", "message"),
+    [
+        (["render", "-f", "absent.yaml"], "", "absent.yaml: cannot read it"),
+        (["render", "-f", "-"], "", "no nvidia.com/v1 ClusterPolicy"),
+        (["render", "-f", "-"], yaml.safe_dump(policy({"\x1b[2J": 1})), r"spec.\x1b[2J: unknown key"),
+        (["render", "-f", "-", "-n", "Bad"], "", "is not a namespace name"),
+        (["render"], "", "--filename"),
+        (["operator", "--metrics-bind-address", "8080"], "", "is not HOST:PORT"),
+        (["operator", "--kubeconfig", "absent"], "", "no kubeconfig at absent"),
+        (["operator", "--kubeconfig", EXAMPLES / "sharing.yaml"], "", "cannot use"),
+    ],
+)
+def test_bad_input_is_exit_2_with_nothing_on_stdout(arguments, stdin, message):
+    done = gpuop(*arguments, stdin=stdin)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "-n", "-o", tmp_path, ROOT], check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        sources = (path for path in (ROOT / "src").rglob("*") if path.is_file() and path.suffix != ".pyc")
+        assert {str(path.relative_to(ROOT / "src")) for path in sources} <= set(wheel.namelist())
+        wheel.extractall(tmp_path / "site")
+    done = gpuop("render", "-f", EXAMPLES / "minimal.yaml", env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    assert "exec nvidia-device-plugin" in done.stdout

@@ -1,0 +1,122 @@
+from gpuop.model import names
+from gpuop.sandbox.admin import wait_for
+from tests.cluster.harness import POLICY, SERVICE_MONITOR_CRD
+from tests.helpers import DRIVER, PLUGIN, config_map, node, policy
+
+POD = "/spec/template/spec"
+POOL = f"{DRIVER}-ubuntu24.04"
+EDITS = [
+    ("DaemonSet", POOL, "replace", f"{POD}/containers/0/image", "wrong"),
+    ("DaemonSet", POOL, "remove", f"{POD}/containers/0/env/2", None),
+    ("DaemonSet", POOL, "remove", f"{POD}/initContainers", None),
+    ("DaemonSet", POOL, "replace", f"{POD}/containers/0/args", ["other"]),
+    ("DaemonSet", POOL, "replace", f"{POD}/volumes/0", {"name": "run-nvidia", "emptyDir": {}}),
+    ("DaemonSet", PLUGIN, "add", f"{POD}/nodeSelector/extra", "x"),
+    ("DaemonSet", PLUGIN, "add", f"{POD}/tolerations/-", {"operator": "Exists"}),
+    ("DaemonSet", PLUGIN, "remove", "/metadata/ownerReferences", None),
+    ("ClusterRole", "nvidia-driver", "add", "/rules/-", {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}),
+    ("ClusterRoleBinding", "nvidia-driver", "replace", "/subjects/0/name", "other"),
+    ("Role", "nvidia-mig-manager", "remove", "/rules/0", None),
+    ("RoleBinding", "nvidia-mig-manager", "remove", "/subjects", None),
+    ("ServiceAccount", "nvidia-driver", "remove", "/metadata/labels", None),
+    ("ConfigMap", "default-gpu-clients", "replace", "/data/clients.yaml", ""),
+    ("Service", "nvidia-dcgm-exporter", "replace", "/spec/ports/0/port", 1),
+    ("Service", "gpu-operator", "add", "/spec/selector/extra", "x"),
+    ("RuntimeClass", "nvidia", "remove", "/metadata/labels", None),
+    ("ServiceMonitor", "gpu-operator", "replace", "/spec/endpoints/0/port", "other"),
+]
+
+
+def content(manifest):
+    """Without what the server keeps for itself."""
+    if manifest is None:
+        return None
+    metadata = manifest["metadata"]
+    kept = {key: value for key, value in manifest.items() if key not in ("metadata", "status")}
+    return kept, metadata.get("labels"), metadata.get("ownerReferences")
+
+
+def test_a_hand_edit_of_any_kind_is_put_right(cluster):
+    cluster.install()
+    # The CRD arrives while the operator runs.
+    cluster.create(SERVICE_MONITOR_CRD)
+    wait_for(lambda: cluster.get("ServiceMonitor", "gpu-operator"), "the ServiceMonitor")
+    drivers = [pod["metadata"]["uid"] for pod in cluster.pods(DRIVER)]
+    for kind, name, op, path, value in EDITS:
+        right = content(cluster.get(kind, name))
+        assert content(cluster.patch(kind, name, [{"op": op, "path": path, "value": value}])) != right
+        wait_for(lambda k=kind, n=name, r=right: content(cluster.get(k, n)) == r, f"the repair of {path}", 15)
+    assert [pod["metadata"]["uid"] for pod in cluster.pods(DRIVER)] == drivers
+
+
+def test_a_deleted_object_of_any_kind_comes_back(cluster):
+    cluster.install({}, [node(), SERVICE_MONITOR_CRD])
+    before = cluster.ours()
+    assert len({each["kind"] for each in before}) == 10
+    for manifest in before:
+        cluster.delete(manifest)
+    wait_for(lambda: len(cluster.ours()) == len(before), "every object to be back")
+    assert not {each["metadata"]["uid"] for each in before} & {each["metadata"]["uid"] for each in cluster.ours()}
+
+
+def test_a_binding_recreated_with_another_role_is_put_right(cluster):
+    cluster.install().stop()
+    right = cluster.get("ClusterRoleBinding", "nvidia-driver")
+    cluster.delete(right)
+    cluster.kubectl("create", "clusterrolebinding", "nvidia-driver", "--clusterrole=view", "--user=someone")
+    cluster.start_operator()
+    wait_for(lambda: content(cluster.get("ClusterRoleBinding", "nvidia-driver")) == content(right), "the repair")
+
+
+def test_what_others_add_stays(cluster):
+    cluster.install()
+    trail = cluster.trail()
+    cluster.kubectl("rollout", "restart", f"daemonset/{PLUGIN}")
+    sidecar = [{"op": "add", "path": f"{POD}/containers/-", "value": {"name": "injected", "image": "proxy"}}]
+    cluster.patch("DaemonSet", PLUGIN, sidecar)
+    cluster.writes_during()
+    assert "daemonsets" not in {write.resource for write in trail.writes()}
+    cluster.set_spec({"devicePlugin": {"version": "v9"}})
+    cluster.wait_for_status(state="ready")
+    template = cluster.get("DaemonSet", PLUGIN)["spec"]["template"]
+    assert [each["image"].rpartition(":")[2] for each in template["spec"]["containers"]] == ["v9", "proxy"]
+    assert "kubectl.kubernetes.io/restartedAt" in template["metadata"]["annotations"]
+
+
+def test_what_is_not_ours_is_never_changed_or_deleted(cluster):
+    shipped = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "own"}
+    lookalike = config_map("copy", {})
+    lookalike["metadata"]["labels"] = {names.OPERAND: "driver"}
+    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "nvidia-dcgm"}}
+    theirs = [cluster.create(manifest) for manifest in (shipped, lookalike, account)]
+    cluster.install()
+    cluster.set_spec({"cdi": {"nriPluginEnabled": True}})
+    cluster.wait_for_status(state="ready")
+    assert [each["metadata"]["name"] for each in cluster.all("RuntimeClass")] == ["nvidia"]
+    assert [cluster.get(each["kind"], each["metadata"]["name"]) for each in theirs] == theirs
+
+
+def test_a_writer_that_keeps_undoing_ours_is_reported_not_fought(cluster):
+    cluster.install()
+    trail = cluster.trail()
+
+    def undo_until_reported():
+        cluster.patch("ConfigMap", "default-gpu-clients", {"data": {"clients.yaml": "theirs"}})
+        return any(
+            each["reason"] == "WriteContested" for each in cluster.get("ClusterPolicy", POLICY)["status"]["problems"]
+        )
+
+    wait_for(undo_until_reported, "the report")
+    assert sum(write.resource == "configmaps" for write in trail.writes()) <= 10
+
+
+def test_deleting_the_policy_removes_the_stack_unless_it_is_orphaned(cluster):
+    cluster.install()
+    pods = cluster.pod_uids()
+    cluster.kubectl("delete", "clusterpolicy", POLICY, "--cascade=orphan")
+    assert not any(each["metadata"].get("ownerReferences") for each in cluster.ours())
+    again = cluster.create(policy())
+    cluster.wait_for_status(state="ready")
+    assert cluster.pod_uids() == pods
+    cluster.delete(again)
+    wait_for(lambda: not cluster.ours(), "the garbage collector")
