@@ -20,7 +20,7 @@ def test_one_policy_serves_a_mixed_air_gapped_cluster_as_render_foretold(cluster
         (pod["spec"]["nodeName"], container(pod["spec"])["image"].rpartition("-")[2], path, source)
         for pod in cluster.pods(DRIVER)
         for path, source in mounted(pod["spec"]).items()
-        if source.startswith("mirror-")
+        if str(source).startswith("mirror-")
     )
     assert drivers == [
         ("gpu-jammy", "ubuntu22.04", "/etc/apt/sources.list.d/mirror.list", "mirror-jammy"),

@@ -46,8 +46,9 @@ def test_each_object_is_written_once_and_then_nothing_is(cluster):
     cluster.install(EVERYTHING, NEEDED, "--leader-elect")
     cluster.wait_for_event("Ready")
     writes = [write for write in trail.writes() if write.resource not in ("events", "clusterpolicies/status")]
+    times = Counter((write.resource, write.name) for write in writes)
+    assert [write for write in writes if times[write.resource, write.name] > 1] == []
     assert len(writes) == len(cluster.ours()) + len(["the node", "the namespace"])
-    assert set(Counter((write.resource, write.name) for write in writes).values()) == {1}
     assert {write.code for write in writes if "role" in write.resource} == {201}
     assert len(cluster.pods()) == 10
 
@@ -80,7 +81,8 @@ def test_disabling_an_operand_removes_it_once(cluster):
     cluster.writes_during(lambda: restart(cluster))
     deletes = Counter(write.resource for write in trail.writes() if write.verb == "delete")
     assert deletes == {
-        "daemonsets": 2, "serviceaccounts": 2, "clusterroles": 2, "clusterrolebindings": 2, "roles": 1, "rolebindings": 1,
+        "daemonsets": 2, "serviceaccounts": 2, "clusterroles": 2, "clusterrolebindings": 2,
+        "roles": 1, "rolebindings": 1,
     }  # fmt: skip
 
 

@@ -90,7 +90,7 @@ class ObjectWriter:
 
     async def _write(self, key: ObjectKey) -> bool:
         """False if the write is put off."""
-        if self._is_contested(key) or not await self._policy_stands():
+        if self._awaits_its_role(key) or self._is_contested(key) or not await self._policy_stands():
             return False
         action, cache = self._action(key), self._view.ours[key.kind]
         wanted, live, before = self._picture.stack.objects.get(key), self._view.live(key), self._state(key)
@@ -104,6 +104,8 @@ class ObjectWriter:
                     self._settled[key] = before
                 raise
             self._writes[key, intent_of(wanted)].append(time.monotonic())
+            if key.kind.endswith("Role"):
+                self.queue.add(ObjectKey(f"{key.kind}Binding", key.name))
         elif live:
             await self._client.delete(cache.resource, live)
             self._settled[key] = before
@@ -115,12 +117,15 @@ class ObjectWriter:
         try:
             return await self._client.apply(resource, wanted)
         except ApiError as error:
-            if error.status != 422 or live is None:
+            if error.status != 422:
                 raise
-            if key.kind.endswith("Binding") and live["roleRef"] != wanted["roleRef"]:
-                # The role of a binding cannot be changed, and nothing runs on the binding itself.
+            if key.kind.endswith("Binding"):
+                # Its role cannot be changed. One that was made anew by hand lacks our label, so look it up.
+                live = await self._client.get(resource, key.name, self._namespace.name)
+                if live is None or live["roleRef"] == wanted["roleRef"]:
+                    raise
                 await self._client.delete(resource, live)
-            elif action == Action.REPAIR:
+            elif live and action == Action.REPAIR:
                 # The server took this very object before, so the edit added something that clashes with it.
                 metadata = {"resourceVersion": live["metadata"]["resourceVersion"]}
                 metadata["managedFields"] = absorbed_managers(live)
@@ -128,6 +133,11 @@ class ObjectWriter:
             else:
                 raise
         return await self._client.apply(resource, wanted)
+
+    def _awaits_its_role(self, key: ObjectKey) -> bool:
+        """Without the bind verb, the server takes a binding only once its role exists."""
+        role = ObjectKey(key.kind.removesuffix("Binding"), key.name)
+        return role != key and self._action(role) == Action.CREATE
 
     async def _policy_stands(self) -> bool:
         """Kinds lag independently: the garbage collector's work can reach us before the policy's deletion."""

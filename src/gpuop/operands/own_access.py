@@ -11,7 +11,7 @@ from gpuop.operands.site import Site
 from gpuop.operands.stack import build_stack
 
 ACCOUNT = "gpu-operator"
-_WRITE = "create patch delete"
+_WRITE = "get create patch delete"
 _EVERY_OPERAND = {
     "dcgm": {"enabled": True},
     "dcgmExporter": {"enablePodLabels": True},
