@@ -23,6 +23,7 @@ class _Open(Block):
 class _Metadata(_Open):
     name: Name
     namespace: Text = ""
+    uid: Text = ""
     creation_timestamp: Text = ""
     labels: Labels = {}
     annotations: dict[str, Text] = {}
