@@ -17,6 +17,7 @@ NOW = datetime(2026, 1, 1, tzinfo=UTC)
 DRIVER = "nvidia-driver-daemonset"
 TOOLKIT = "nvidia-container-toolkit-daemonset"
 PLUGIN = "nvidia-device-plugin-daemonset"
+VALIDATOR = "nvidia-operator-validator"
 
 
 def policy(spec=None, name="cluster-policy"):

@@ -49,6 +49,16 @@ def test_bad_input_is_exit_2_with_nothing_on_stdout(arguments, stdin, message):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize("server", ["https://127.0.0.1:x", "https://127.0.0.1:99999", "127.0.0.1:6443", "https://["])
+def test_a_mistyped_server_is_bad_input(server, tmp_path):
+    (tmp_path / "config").write_text(
+        f"{{current-context: c, contexts: [{{name: c, context: {{cluster: c}}}}],"
+        f" clusters: [{{name: c, cluster: {{server: '{server}'}}}}]}}"
+    )
+    done = gpuop("operator", "--kubeconfig", tmp_path / "config")
+    assert (done.returncode, "cannot use" in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+
+
 def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "-n", "-o", tmp_path, ROOT], check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

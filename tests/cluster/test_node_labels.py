@@ -36,7 +36,12 @@ def test_a_write_from_a_stale_view_cannot_overwrite_an_opt_out(cluster, annotati
         async with Client("gpuop", cluster.layout.kubeconfig) as client:
             labels = Edit(stale["labels"], {DEPLOY + "driver": "true"})
             await patch_node(
-                client, "gpu-0", {"uid": stale["uid"]}, labels=labels, annotations=Edit(annotations_seen, {"a": "b"})
+                client,
+                "gpu-0",
+                {"uid": stale["uid"]},
+                True,
+                labels=labels,
+                annotations=Edit(annotations_seen, {"a": "b"}),
             )
 
     with pytest.raises(ApiError) as caught:

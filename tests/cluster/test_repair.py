@@ -1,7 +1,9 @@
+import pytest
+
 from gpuop.model import names
 from gpuop.sandbox.admin import wait_for
 from tests.cluster.harness import POLICY, SERVICE_MONITOR_CRD
-from tests.helpers import DRIVER, PLUGIN, config_map, node, policy
+from tests.helpers import DRIVER, PLUGIN, VALIDATOR, config_map, node, policy
 
 POD = "/spec/template/spec"
 POOL = f"{DRIVER}-ubuntu24.04"
@@ -22,6 +24,7 @@ EDITS = [
     ("ConfigMap", "default-gpu-clients", "replace", "/data/clients.yaml", ""),
     ("Service", "nvidia-dcgm-exporter", "replace", "/spec/ports/0/port", 1),
     ("Service", "gpu-operator", "add", "/spec/selector/extra", "x"),
+    ("Service", "gpu-operator", "replace", "/spec/type", "NodePort"),
     ("RuntimeClass", "nvidia", "remove", "/metadata/labels", None),
     ("ServiceMonitor", "gpu-operator", "replace", "/spec/endpoints/0/port", "other"),
 ]
@@ -46,6 +49,11 @@ def test_a_hand_edit_of_any_kind_is_put_right(cluster):
         right = content(cluster.get(kind, name))
         assert content(cluster.patch(kind, name, [{"op": op, "path": path, "value": value}])) != right
         wait_for(lambda k=kind, n=name, r=right: content(cluster.get(k, n)) == r, f"the repair of {path}", 15)
+    right = content(cluster.get("DaemonSet", VALIDATOR))
+    cluster.patch(
+        "DaemonSet", VALIDATOR, [{"op": "move", "from": f"{POD}/initContainers/0", "path": f"{POD}/initContainers/-"}]
+    )
+    wait_for(lambda: content(cluster.get("DaemonSet", VALIDATOR)) == right, "the init containers' order", 15)
     assert [pod["metadata"]["uid"] for pod in cluster.pods(DRIVER)] == drivers
 
 
@@ -120,3 +128,57 @@ def test_deleting_the_policy_removes_the_stack_unless_it_is_orphaned(cluster):
     assert cluster.pod_uids() == pods
     cluster.delete(again)
     wait_for(lambda: not cluster.ours(), "the garbage collector")
+
+
+def test_an_object_that_a_strangers_blocks_is_written_once_that_has_gone(cluster):
+    pod = {
+        "metadata": {"labels": {"a": "b"}},
+        "spec": {"nodeSelector": {"a": "b"}, "containers": [{"name": "c", "image": "i"}]},
+    }
+    spec = {"selector": {"matchLabels": {"a": "b"}}, "template": pod}
+    theirs = cluster.create(
+        {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "nvidia-dcgm"}, "spec": spec}
+    )
+    cluster.install({"dcgm": {"enabled": True}}, state="notReady")
+    cluster.wait_for_event("WriteRefused")
+    cluster.delete(theirs)
+    cluster.wait_for_status(state="ready")
+
+
+def test_deleting_one_daemonset_renames_no_other(cluster):
+    cluster.install({"cdi": {"enabled": False}}, [node("first", runtime="cri-o://1.30")])
+    cluster.create(node("second"))
+    cluster.wait_for_status(state="ready", ready=2)
+    plugins, deleted = cluster.pods(PLUGIN), cluster.get("DaemonSet", VALIDATOR)
+    cluster.delete(deleted)
+    again = wait_for(lambda: cluster.get("DaemonSet", VALIDATOR), "the validator")
+    assert again["spec"] == deleted["spec"]
+    cluster.wait_for_status(state="ready", ready=2)
+    assert cluster.pods(PLUGIN) == plugins
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "app"),
+    [
+        ({"driver": {"usePrecompiled": True}}, {"driver": {"repoConfig": {"configMapName": "late"}}}, DRIVER),
+        ({"cdi": {"enabled": False}}, {"devicePlugin": {"config": {"name": "late"}}}, PLUGIN),
+    ],
+)
+def test_a_pod_stays_until_its_replacement_can_be_written(cluster, before, after, app):
+    cluster.install(before)
+    running, labels = cluster.pods(app), cluster.labels("gpu-0")
+    cluster.set_spec(after)
+    cluster.wait_for_event("ConfigMapMissing")
+    assert (cluster.pods(app), cluster.labels("gpu-0")) == (running, labels)
+    cluster.create(config_map("late", {"a.list": ""}))
+    cluster.wait_for_status(state="ready")
+    assert cluster.labels("gpu-0") != labels
+
+
+def test_a_node_whose_annotations_are_wiped_keeps_its_labels(cluster):
+    cluster.install({}, [node(annotations=dict.fromkeys(node()["metadata"]["annotations"]))])
+    trail = cluster.trail()
+    cluster.patch("Node", "gpu-0", [{"op": "remove", "path": "/metadata/annotations"}])
+    wait_for(lambda: cluster.get("Node", "gpu-0")["metadata"].get("annotations"), "the annotations")
+    assert names.DRIVER_POOL in cluster.labels("gpu-0")
+    assert sum(write.resource == "nodes" for write in trail.writes()) == 1

@@ -116,7 +116,12 @@ def test_a_mangled_annotation_tears_nothing_down(junk):
 
 @pytest.mark.parametrize(
     ("spec", "expected"),
-    [(UPGRADING, "true"), ({}, None), ({"driver": UPGRADING["driver"] | {"enabled": False}}, None)],
+    [
+        (UPGRADING, "true"),
+        ({}, "true"),
+        ({"driver": {"upgradePolicy": {"autoUpgrade": False}}}, None),
+        ({"driver": UPGRADING["driver"] | {"enabled": False}}, None),
+    ],
 )
 def test_the_upgrade_annotation_follows_the_policy(spec, expected):
     manifest = settle(settle(node(), UPGRADING), spec)
@@ -150,3 +155,13 @@ def test_a_node_that_can_no_longer_be_placed_keeps_its_pools():
     odd = changed(settle(node()), labels={names.OS_ID: "gentoo"})
     odd["status"] = {"nodeInfo": {"containerRuntimeVersion": "other://1"}}
     assert labels(settle(odd)) == labels(odd)
+
+
+@pytest.mark.parametrize("spec", [{}, {"toolkit": {"enabled": False}}])
+def test_a_kubelet_that_cannot_name_its_runtime_moves_no_pod(spec):
+    served = node(labels={names.OS_ID: "rhel", names.OS_VERSION: "8.8"})
+    served["status"] = {"nodeInfo": {"containerRuntimeVersion": "cri-o://1.30"}}
+    served = settle(served, spec)
+    assert labels(served)[names.DRIVER_POOL] == "rhel8-crio"
+    blank = served | {"status": {"nodeInfo": {"containerRuntimeVersion": "://Unknown"}}}
+    assert settle(blank, spec) == blank

@@ -71,6 +71,11 @@ def test_the_digest_follows_only_what_is_installed(spec, reinstalls):
     assert (digest(spec) != digest({})) == reinstalls
 
 
+def test_the_digest_ignores_where_packages_come_from():
+    spec = {"driver": {"repoConfig": {"configMapName": "m"}, "certConfig": {"name": "m"}}}
+    assert digest(spec, {"m": {"a.list": "", "ca.crt": ""}}) == digest({})
+
+
 def test_the_digest_follows_the_module_parameters():
     spec = {"driver": {"kernelModuleConfig": {"name": "m"}}}
     assert digest(spec, {"m": {"nvidia.conf": "a=1"}}) != digest(spec, {"m": {"nvidia.conf": "a=2"}})

@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 from gpuop.controller.failures import refusal
 from gpuop.controller.picture import Picture
 from gpuop.controller.view import View
+from gpuop.decide.moves import without_early_moves
 from gpuop.decide.node_plan import NodePlan
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError
 from gpuop.kube.node_patch import Edit, patch_node, pointer
 from gpuop.kube.queue import WorkQueue
-from gpuop.kube.resources import NODES
+from gpuop.kube.resources import DAEMON_SETS, NODES
 from gpuop.logs import log
 from gpuop.model import names
 from gpuop.model.nodes import Node
@@ -23,13 +24,23 @@ class NodeWriter:
         self._client, self._view, self._picture, self._on_problem = client, view, picture, on_problem
         self.queue = WorkQueue("label a node", self._label, workers=8)
         self._refused: dict[str, Problem] = {}
+        self._held: set[str] = set()
+
+    def objects_changed(self) -> None:
+        """Nodes that wait for a DaemonSet may now move to it."""
+        while self._held:
+            self.queue.add(self._held.pop())
 
     def problems(self) -> list[Problem]:
         return [self._refused[min(self._refused)]] if self._refused else []
 
     async def _label(self, name: str) -> None:
         node = self._view.nodes.items.get(name)
-        plan = self._picture.plan_for(node) if node else NodePlan()
+        plan = whole = self._picture.plan_for(node) if node else NodePlan()
+        if node:
+            plan = without_early_moves(whole, node, self._picture.stack, self._view.ours[DAEMON_SETS.kind].items)
+        if plan is not whole:
+            self._held.add(name)
         if node and (plan.labels or plan.annotations):
             await self._write(node, plan)
         if self._refused.pop(name, None):
@@ -49,6 +60,7 @@ class NodeWriter:
                 self._client,
                 node.name,
                 conditions,
+                is_first=names.GPU_PRESENT not in node.labels,
                 labels=Edit(node.labels or None, plan.labels),
                 annotations=Edit(node.annotations if node.has_annotations else None, plan.annotations),
             )

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 
-from gpuop.controller.failures import refusal
+from gpuop.controller.failures import is_final, refusal
 from gpuop.controller.picture import Picture, Revision
 from gpuop.controller.view import POLICIES, View
 from gpuop.decide.drift import Action, absorbed_managers, action_for, intent_of
@@ -71,7 +71,7 @@ class ObjectWriter:
                 return
         except ApiError as error:
             self._report(key, refusal(str(key), error) or self._problems.get(key))
-            if error.status != 422:
+            if not is_final(error):
                 raise
         else:
             self._report(key, None)
@@ -100,7 +100,7 @@ class ObjectWriter:
             try:
                 cache.note(await self._apply(key, wanted, live, action))
             except ApiError as error:
-                if error.status == 422:
+                if is_final(error):
                     self._settled[key] = before
                 raise
             self._writes[key, intent_of(wanted)].append(time.monotonic())

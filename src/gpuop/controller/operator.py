@@ -35,6 +35,8 @@ async def operate(client: Client, view: View, settings: Settings, metrics: Metri
                 nodes.queue.add(name)
             for key in work.objects:
                 objects.queue.add(key)
+            if work.objects:
+                nodes.objects_changed()
             objects.check_namespace()
             status.schedule()
             await view.wake.wait()

@@ -7,15 +7,13 @@ from gpuop.controller.settings import Settings
 from gpuop.controller.view import Changed, View
 from gpuop.decide.fleet import Pools, Tally
 from gpuop.decide.health import Workload, assess, workloads_of
+from gpuop.decide.moves import established_injection
 from gpuop.decide.node_plan import NodePlan, plan_node
 from gpuop.decide.policies import active_policy
-from gpuop.kube.resources import SERVICE_MONITORS
-from gpuop.model import names
+from gpuop.kube.resources import DAEMON_SETS, SERVICE_MONITORS
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
 from gpuop.model.policy import InvalidPolicy, PolicySpec, parse_spec
-from gpuop.model.pools import Injection
-from gpuop.operands import validator
 from gpuop.operands.site import Site
 from gpuop.operands.stack import ObjectKey, Stack, build_stack
 
@@ -116,7 +114,7 @@ class Picture:
             config_maps=before.config_maps if before else {},
             environment=self._settings.environment,
             has_service_monitors=view.ours[SERVICE_MONITORS.kind].is_served,
-            established_injection=_injection_of(view.live(ObjectKey("DaemonSet", validator.NAME))),
+            established_injection=established_injection(view.ours[DAEMON_SETS.kind].items.values()),
         )
         if config_maps_changed or before is None:
             site = replace(site, config_maps=dict(view.config_maps.items))
@@ -129,8 +127,3 @@ class Picture:
         if plan := self._plans.get(name):
             node = self._view.nodes.items[name]
             self.tally.put(name, assess(node, plan, self.workloads, self._view.pods_on(name)))
-
-
-def _injection_of(daemonset: Manifest | None) -> Injection | None:
-    selector = daemonset["spec"]["template"]["spec"].get("nodeSelector", {}) if daemonset else {}
-    return next((each for each in Injection if each == selector.get(names.INJECTION)), None)

@@ -36,7 +36,19 @@ def action_for(key: ObjectKey, stack: Stack, live: Manifest | None, pools_in_use
         return None
     if intent_of(live) != intent_of(wanted):
         return Action.UPDATE
-    return None if _covers(owned_fields(live), _tracked(wanted)) else Action.REPAIR
+    intact = _covers(owned_fields(live), _tracked(wanted)) and _starts_in_order(live, wanted)
+    return None if intact else Action.REPAIR
+
+
+def _starts_in_order(live: Manifest, wanted: Manifest) -> bool:
+    """Moving a list's entries changes no field's owner, yet init containers run in turn."""
+    if live["kind"] != "DaemonSet":
+        return True
+    found, ours = (
+        [container["name"] for container in each["spec"]["template"]["spec"].get("initContainers", ())]
+        for each in (live, wanted)
+    )
+    return [name for name in found if name in ours] == ours
 
 
 def intent_of(manifest: Manifest) -> str:

@@ -25,7 +25,7 @@ _OTHER_KEYS = (
 _CONTAINER_LABELS = tuple(names.DEPLOY + key for key in _CONTAINER_KEYS)
 _OTHER_LABELS = tuple(names.DEPLOY + key for key in _OTHER_KEYS)
 _MIG_MANAGER = names.DEPLOY + "mig-manager"
-_POOL_LABELS = (names.DRIVER_POOL, names.TOOLKIT_POOL, names.INJECTION)
+POOL_LABELS = (names.DRIVER_POOL, names.TOOLKIT_POOL, names.INJECTION)
 
 Changes = Mapping[str, str | None]
 """New values by key; None removes the key."""
@@ -79,12 +79,14 @@ def _retire(node: Node) -> NodePlan:
 def _switched_off(node: Node) -> Changes:
     """Only `true` is ours to remove. Any other value is a user's opt-out or an operand's pause."""
     ours = [key for key in (*_CONTAINER_LABELS, _MIG_MANAGER, *_OTHER_LABELS) if node.labels.get(key) == "true"]
-    return dict.fromkeys((*ours, *_POOL_LABELS))
+    return dict.fromkeys((*ours, *POOL_LABELS))
 
 
 def _serve(spec: PolicySpec, node: Node, since: datetime | None, grace: timedelta) -> NodePlan:
     found = Discovered.of(node)
-    upgrades = spec.driver.enabled and spec.driver.upgrade_policy.auto_upgrade
+    # Only a policy that has turned automatic upgrades off lets NVIDIA's driver manager evict pods by itself.
+    unsaid = "upgrade_policy" not in spec.driver.model_fields_set
+    upgrades = spec.driver.enabled and (spec.driver.upgrade_policy.auto_upgrade or unsaid)
     annotations = {
         names.UPGRADE_ENABLED: "true" if upgrades else None,
         names.NO_GPU_SINCE: since.strftime(names.TIME_FORMAT) if since else None,

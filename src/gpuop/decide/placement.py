@@ -90,7 +90,10 @@ def _runtime(node: Node) -> runtimes.Runtime | None:
     if name:
         return runtimes.BY_KUBELET_NAME.get(name)
     # A kubelet that cannot reach its runtime reports no name.
-    return runtimes.BY_NAME.get(node.labels.get(names.TOOLKIT_POOL, ""), runtimes.CONTAINERD)
+    labels = node.labels
+    if labels.get(names.DRIVER_POOL, "").endswith("-crio") or labels.get(names.INJECTION) == Injection.HOOK:
+        return runtimes.CRIO
+    return runtimes.BY_NAME.get(labels.get(names.TOOLKIT_POOL, ""), runtimes.CONTAINERD)
 
 
 def _driver_pool(

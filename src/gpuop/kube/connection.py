@@ -7,6 +7,7 @@ import ssl
 from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx2 as httpx
 import msgspec
@@ -19,6 +20,16 @@ from lightkube.core.exceptions import ConfigError
 from gpuop.kube.errors import BadKubeconfig, Unreachable
 
 _FILE_SETTINGS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_UNUSABLE = (
+    ConfigError,
+    OSError,
+    KeyError,
+    TypeError,
+    ValueError,
+    httpx.InvalidURL,
+    msgspec.ValidationError,
+    yaml.YAMLError,
+)
 
 
 def open_connection(kubeconfig: Path | None, context: str | None) -> tuple[httpx.AsyncClient, str]:
@@ -32,7 +43,7 @@ def open_connection(kubeconfig: Path | None, context: str | None) -> tuple[httpx
             config, raw_cluster = _from_files(paths or [Path.home() / ".kube/config"], context)
         assert config is not None
         return _client(config, raw_cluster), config.context.namespace or ""
-    except (ConfigError, OSError, KeyError, TypeError, ValueError, msgspec.ValidationError, yaml.YAMLError) as error:
+    except _UNUSABLE as error:
         where = os.pathsep.join(map(str, paths)) or "the default kubeconfig"
         what = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise BadKubeconfig(f"cannot use {where}: {what}. Check it with: kubectl config view") from None
@@ -63,6 +74,10 @@ def _from_files(paths: list[Path], context: str | None) -> tuple[SingleConfig | 
 
 
 def _client(config: SingleConfig, raw_cluster: dict[str, Any]) -> httpx.AsyncClient:
+    server = urlsplit(config.cluster.server)
+    # Reading the port raises ValueError unless it is one.
+    if server.scheme not in ("http", "https") or not server.hostname or server.port == 0:
+        raise ValueError(f"the server {config.cluster.server!r} is not a URL such as https://host:6443")
     user = config.user or User()
     tls = client_adapter.verify_cluster(config.cluster, user, config.abs_file)
     # Python 3.13 turned this on, and it refuses the certificates of many older clusters.

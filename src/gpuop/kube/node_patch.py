@@ -16,15 +16,19 @@ class Edit:
     changes: Mapping[str, str | None]
 
 
-async def patch_node(client: Client, name: str, conditions: Mapping[str, str | None], **edits: Edit) -> Object:
+async def patch_node(
+    client: Client, name: str, conditions: Mapping[str, str | None], is_first: bool, **edits: Edit
+) -> Object:
     """`conditions` maps further paths under metadata, `uid` among them, to the values that they must have.
 
     Only the keys concerned are tested, so a heartbeat or another controller's write causes no conflict.
+    `is_first` says that the node holds nothing from an earlier call.
     """
     edits = {section: edit for section, edit in edits.items() if edit.changes}
     only_adds = all(key not in (edit.seen or ()) for edit in edits.values() for key in edit.changes)
-    if only_adds and any(edit.seen is None for edit in edits.values()):
-        # A JSON patch cannot add to a map that may or may not exist by now. An unforced apply can.
+    if is_first and only_adds and any(edit.seen is None for edit in edits.values()):
+        # A JSON patch cannot add to a map that may or may not exist by now. An unforced apply can,
+        # but a second one would remove what the first added.
         metadata = {"name": name, "uid": conditions["uid"]} | {key: dict(edit.changes) for key, edit in edits.items()}
         return await client.apply(NODES, {"apiVersion": "v1", "kind": "Node", "metadata": metadata}, force=False)
     tests = [{"op": "test", "path": f"/metadata/{path}", "value": value} for path, value in conditions.items()]

@@ -182,7 +182,9 @@ def _digest(site: Site, containers: Sequence[Container]) -> str:
             "env": {name: value for name, value in each.env.items() if isinstance(value, str)},
             "envFrom": each.extra.get("envFrom", []),
             "mounts": {
-                mount.path: [source for key, source in mount.volume.items() if key != "name"] for mount in each.mounts
+                mount.path: [source for key, source in mount.volume.items() if key != "name"]
+                for mount in each.mounts
+                if not mount.volume["name"].startswith(driver_files.PACKAGE_SOURCE_VOLUMES)
             },
         }
         for each in containers

@@ -8,6 +8,9 @@ from gpuop.model.problems import Problem
 from gpuop.operands.mounts import Mount, config_map_volume, file, host
 from gpuop.operands.site import Site
 
+PACKAGE_SOURCE_VOLUMES = ("repo-config", "cert-config", "subscription-config")
+"""They say where the kernel's headers come from, and leave no mark on a driver that is already built."""
+
 _TOPOLOGY = "nvidia-topologyd.conf"
 _LICENCE = "gridd.conf"
 _TOKEN = "client_configuration_token.tok"

@@ -15,6 +15,7 @@ def service(site: Site, app: str, port_name: str, port: int, *, scraped: bool = 
         "spec": {
             "selector": {"app": app},
             "ports": [{"name": port_name, "port": port, "targetPort": port, "protocol": "TCP"}],
+            "type": "ClusterIP",
             **without_empty(spec),
         },
     }

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -69,7 +70,10 @@ def take_down(directory: Path) -> bool:
         return False
     if pid := layout.supervisor():
         with suppress(ProcessLookupError):
+            process = os.pidfd_open(pid)
             os.kill(pid, signal.SIGTERM)
+            select.select([process], [], [])
+            os.close(process)
     with layout.lock.open() as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)
     shutil.rmtree(directory)

@@ -1,0 +1,45 @@
+"""Moving a node between DaemonSets without leaving it with none."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from gpuop.decide.drift import intent_of
+from gpuop.decide.node_plan import POOL_LABELS, NodePlan
+from gpuop.model import names
+from gpuop.model.names import Manifest
+from gpuop.model.nodes import Node
+from gpuop.model.pools import Injection
+from gpuop.operands.stack import Stack
+
+
+def _selector(daemonset: Manifest | None) -> Mapping[str, str]:
+    return daemonset["spec"]["template"]["spec"].get("nodeSelector", {}) if daemonset else {}
+
+
+def established_injection(daemonsets: Iterable[Manifest]) -> Injection | None:
+    """What the DaemonSets with plain names serve today. Any one of them, or of their copies, tells."""
+    for daemonset in sorted(daemonsets, key=lambda each: names.POOL in each["metadata"]["labels"]):
+        if (served := _selector(daemonset).get(names.INJECTION)) in tuple(Injection):
+            is_copy = names.POOL in daemonset["metadata"]["labels"]
+            return next(each for each in Injection if (each == served) != is_copy)
+    return None
+
+
+def without_early_moves(plan: NodePlan, node: Node, stack: Stack, live: Mapping[str, Manifest]) -> NodePlan:
+    """A pool label that a running pod depends on changes only once the DaemonSets are written for the new value."""
+
+    def is_early(key: str, value: str | None) -> bool:
+        written = []
+        for object_key, wanted in stack.objects.items():
+            current = live.get(object_key.name)
+            if (
+                object_key.kind == "DaemonSet"
+                and _selector(wanted).get(key) == value
+                and (value or key in _selector(current))
+            ):
+                written.append(current is not None and intent_of(current) == intent_of(wanted))
+        return not all(written) or (value is not None and not written)
+
+    moves = [key for key in POOL_LABELS if key in plan.labels and key in node.labels and plan.placement]
+    early = [key for key in moves if is_early(key, plan.labels[key])]
+    return replace(plan, labels={k: v for k, v in plan.labels.items() if k not in early}) if early else plan
