@@ -1,4 +1,34 @@
+import uuid
+from contextlib import ExitStack
+
+import pytest
 from hypothesis import settings
+
+from gpuop.sandbox.lifecycle import sandbox
+from tests.cluster.harness import Cluster
+from tests.node.harness import simulated_node
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def layout():
+    with sandbox() as running:
+        yield running
+
+
+@pytest.fixture
+def cluster(layout, tmp_path, request):
+    """The shared control plane with a namespace of its own, and no node or policy."""
+    namespace = getattr(request, "param", f"test-{uuid.uuid4().hex[:8]}")
+    with Cluster(layout, namespace, tmp_path) as fresh:
+        yield fresh
+        fresh.clear()
+
+
+@pytest.fixture
+def boot():
+    """Makes a simulated node from the name of a machine in standins/machines.yaml."""
+    with ExitStack() as nodes:
+        yield lambda *arguments, **options: nodes.enter_context(simulated_node(*arguments, **options))

@@ -1,22 +1,45 @@
-"""One JSON object a line, on stderr."""
+"""One JSON object a line, on stderr.
 
+On the standard library's logging, because every node program pays for this module's imports at each start.
+"""
+
+import json
 import logging
-import sys
+from datetime import UTC, datetime
 
-import structlog
 
-log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        when = datetime.fromtimestamp(record.created, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        entry = {"level": record.levelname.lower(), "ts": when, "msg": record.getMessage()}
+        entry |= getattr(record, "fields", {})
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry, default=str)
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.logger = logging.getLogger("gpuop")
+
+    def debug(self, message: str, /, **fields: object) -> None:
+        self.logger.debug(message, extra={"fields": fields})
+
+    def info(self, message: str, /, **fields: object) -> None:
+        self.logger.info(message, extra={"fields": fields})
+
+    def warning(self, message: str, /, exc_info: bool = False, **fields: object) -> None:
+        self.logger.warning(message, exc_info=exc_info, extra={"fields": fields})
+
+    def error(self, message: str, /, **fields: object) -> None:
+        self.logger.error(message, extra={"fields": fields})
+
+
+log = _Log()
 
 
 def configure(level: str = "info") -> None:
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso", key="ts"),
-            structlog.processors.format_exc_info,
-            structlog.processors.EventRenamer("msg"),
-            structlog.processors.JSONRenderer(),
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-    )
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    log.logger.handlers, log.logger.propagate = [handler], False
+    log.logger.setLevel(level.upper())

@@ -19,9 +19,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from gpuop.model.yaml_text import Written
-
-FieldPath = tuple[str | int, ...]
+from gpuop.model.yaml_text import FieldPath, Written
 
 
 class Block(BaseModel):
@@ -106,10 +104,6 @@ CountOrPercentage = Annotated[int | str, BeforeValidator(_count_or_percentage), 
 Passthrough = Annotated[
     dict[str, Any], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
 ]
-
-
-def dotted(path: FieldPath) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
 
 
 def mistakes(error: ValidationError, model: type[BaseModel]) -> list[tuple[FieldPath, str]]:

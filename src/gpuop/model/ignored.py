@@ -47,6 +47,8 @@ def ignored_settings(spec: PolicySpec) -> Iterator[Problem]:
                     "no node can have that OS tag or id",
                     f"Use a tag such as ubuntu24.04 or rhel9, or one of {', '.join(SYSTEMS)}.",
                 )
+    if spec.device_plugin.mps.shm_size and spec.node_programs != "native":
+        yield _ignored("devicePlugin.mps.shmSize", "NVIDIA's MPS daemon has a fixed size", "Set nodePrograms: native.")
     yield from _unknown_pull_policies(spec, "")
 
 

@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import ConfigDict, ValidationError
 
 from gpuop.model.config_maps import ConfigMap
-from gpuop.model.fields import Block, FieldPath, Labels, Name, Text, dotted, mistakes
+from gpuop.model.fields import Block, Labels, Name, Text, mistakes
 from gpuop.model.names import SERVICE_MONITOR_CRD, Manifest
 from gpuop.model.policy import InvalidPolicy, PolicySpec, parse_spec
 from gpuop.model.problems import BadInput
-from gpuop.model.yaml_text import line_of, load_documents
+from gpuop.model.yaml_text import FieldPath, dotted, line_of, load_documents
 
 
 class _Open(Block):

@@ -17,6 +17,9 @@ OS_ID = NFD + "system-os_release.ID"
 OS_VERSION = NFD + "system-os_release.VERSION_ID"
 KERNEL = NFD + "kernel-version.full"
 
+GPU_RESOURCES = ("nvidia.com/gpu", "nvidia.com/mig-")
+"""How their names begin. NVIDIA's network operator has resources under nvidia.com too."""
+
 GPU_PRESENT = "nvidia.com/gpu.present"
 GPU_PRODUCT = "nvidia.com/gpu.product"
 DEPLOY = "nvidia.com/gpu.deploy."

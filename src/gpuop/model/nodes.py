@@ -88,6 +88,15 @@ class Node:
         return re.search(r"(a100|h100|a30)(?!\d)", product) is not None
 
 
+def gpu_counts(resources: Mapping[str, str]) -> dict[str, int]:
+    """The GPU resources among a node's. Kubernetes writes 2000 as 2k."""
+    return {
+        name: int(amount.removesuffix("k")) * (1000 if amount.endswith("k") else 1)
+        for name, amount in resources.items()
+        if name.startswith(names.GPU_RESOURCES) and re.fullmatch("[0-9]+k?", amount)
+    }
+
+
 def _shared(mapping: Mapping[str, str]) -> dict[str, str]:
     """Thousands of nodes repeat the same keys and values; keep one copy of each."""
     return {sys.intern(key): sys.intern(value) for key, value in mapping.items()}

@@ -2,21 +2,20 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
 from gpuop.model.driver_policy import Driver, DriverSidecar
 from gpuop.model.fields import (
     Annotations,
     Block,
     CountOrPercentage,
-    FieldPath,
     HostPath,
     Labels,
     Name,
     Passthrough,
+    Quantity,
     Text,
     default_if_empty,
-    dotted,
     mistakes,
 )
 from gpuop.model.pod_fields import PodSecurityContext, Toleration
@@ -32,6 +31,8 @@ from gpuop.model.policy_blocks import (
     Switch,
     WithEnv,
 )
+from gpuop.model.values import byte_count
+from gpuop.model.yaml_text import FieldPath, dotted
 
 DRIVER_ROOT = "/run/nvidia/driver"
 KUBELET_ROOT = "/var/lib/kubelet"
@@ -87,8 +88,16 @@ class PluginConfig(Named):
     )
 
 
+def _is_a_size(given: str) -> str:
+    byte_count(given)
+    return given
+
+
 class Mps(Block):
     root: Annotated[HostPath, default_if_empty(MPS_ROOT)] = MPS_ROOT
+    shm_size: Annotated[Quantity, AfterValidator(_is_a_size)] | None = Field(
+        None, description="Size of the MPS shared memory, with nodePrograms native. Unset: half of the node's memory."
+    )
 
 
 class DevicePlugin(OnByDefault):
@@ -194,6 +203,9 @@ class PolicySpec(Block):
     kata_sandbox_device_plugin: OffByDefault = OffByDefault()
     mig: Mig = Mig()
     mig_manager: MigManager = MigManager()
+    node_programs: Literal["nvidia", "native"] = Field(
+        "nvidia", description="Whose device plugin, feature discovery, config-manager, MPS daemon and validator run."
+    )
     node_status_exporter: OffByDefault = OffByDefault()
     operator: Operator = Operator()
     psa: Switch = Switch()

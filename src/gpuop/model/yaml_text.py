@@ -9,6 +9,8 @@ import yaml
 
 from gpuop.model.problems import BadInput
 
+FieldPath = tuple[str | int, ...]
+
 MAX_BYTES = 512 * 2**20
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
@@ -43,7 +45,11 @@ class Located(dict[str, Any]):
         self.lines: dict[str, int] = {}
 
 
-def line_of(document: Any, path: tuple[str | int, ...]) -> int:
+def dotted(path: FieldPath) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+
+
+def line_of(document: Any, path: FieldPath) -> int:
     """The line of the deepest key on the path that the document has."""
     line = min(document.lines.values(), default=1) if isinstance(document, Located) else 1
     for part in path:

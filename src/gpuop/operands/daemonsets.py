@@ -92,6 +92,12 @@ class DaemonSet:
         return required | self.pod | without_empty(optional)
 
 
+def containers_of(manifest: Manifest) -> list[Manifest]:
+    """Init containers too. Nothing for an object without a pod."""
+    pod = manifest["spec"]["template"]["spec"] if manifest["kind"] == "DaemonSet" else {}
+    return [*pod.get("initContainers", ()), *pod.get("containers", ())]
+
+
 def with_gpu_access(site: Site, daemonset: DaemonSet, container: str = "") -> Iterator[Manifest]:
     """The manifests of a DaemonSet whose container needs the driver injected by the runtime."""
     runtime_class = site.spec.operator.runtime_class

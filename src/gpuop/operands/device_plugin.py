@@ -32,7 +32,7 @@ def build(site: Site) -> Parts:
     yield from account(ACCOUNT, site.namespace, in_cluster=[rule("nodes", READ)])
     plugin = Container(
         name="nvidia-device-plugin",
-        source=site.source(spec, images.DEVICE_PLUGIN),
+        source=site.program(spec, images.DEVICE_PLUGIN),
         resources=spec.resources,
         command=shell("load-driver-env", "run-device-plugin"),
         args=spec.args,
@@ -59,7 +59,8 @@ def build(site: Site) -> Parts:
             mounts.host_root(site),
             mounts.CDI_SPECS,
             mps_root(site),
-            mps_shared_memory(site),
+            # Ours keeps the GPUs' faults for its successor, and never talks to MPS itself.
+            host("gpu-health", "/run/nvidia/health", type=CREATE) if site.is_native else mps_shared_memory(site),
         ],
     )
     daemonset = DaemonSet(

@@ -1,7 +1,9 @@
 """GPU feature discovery, which describes a node's GPUs in labels."""
 
+from dataclasses import replace
+
 from gpuop.model import images
-from gpuop.operands import gates, mounts, plugin_config
+from gpuop.operands import device_plugin, gates, mounts, plugin_config
 from gpuop.operands.access import READ, account, rule
 from gpuop.operands.containers import NAMESPACE, NODE_NAME, POD_NAME, Container, shell
 from gpuop.operands.daemonsets import DaemonSet
@@ -23,7 +25,7 @@ def build(site: Site) -> Parts:
     )
     discovery = Container(
         name=NAME,
-        source=site.source(spec, images.FEATURE_DISCOVERY),
+        source=site.program(spec, images.FEATURE_DISCOVERY),
         resources=spec.resources,
         command=shell("load-driver-env", "run-feature-discovery"),
         args=spec.args,
@@ -33,6 +35,7 @@ def build(site: Site) -> Parts:
             "NAMESPACE": NAMESPACE,
             "NODE_NAME": NODE_NAME,
             "POD_NAME": POD_NAME,
+            **gates.driver_injected(site),
             **spec.variables,
             **plugin_config.mig_env(site),
         },
@@ -43,6 +46,7 @@ def build(site: Site) -> Parts:
             # The IMEX nodes config lies under one of these two, depending on the kind of driver.
             mounts.driver_root(site),
             mounts.host_root(site),
+            *([replace(device_plugin.mps_root(site), read_only=True)] if site.is_native else ()),
         ],
     )
     daemonset = DaemonSet(

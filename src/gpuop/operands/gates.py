@@ -11,11 +11,16 @@ from gpuop.operands.site import Site
 AS_ROOT = {"runAsUser": 0}
 
 
+def driver_injected(site: Site) -> dict[str, str]:
+    """What NVIDIA's images have built in. Ours asks for no GPU by itself, since it runs the operator too."""
+    return when(site.is_native, NVIDIA_VISIBLE_DEVICES="all", NVIDIA_DRIVER_CAPABILITIES="compute,utility")
+
+
 def check(site: Site, component: str, env: Env, extra_mounts: Sequence[mounts.Mount] = ()) -> Container:
     validator = site.spec.validator
     return Container(
         name=f"{component}-validation",
-        source=site.source(validator, images.VALIDATOR),
+        source=site.program(validator, images.VALIDATOR),
         resources=validator.resources,
         command=["nvidia-validator"],
         env={"COMPONENT": component, **env},
@@ -41,7 +46,7 @@ def wait_for_toolkit(site: Site) -> Container:
     validator = site.spec.validator
     return Container(
         name="toolkit-validation",
-        source=site.source(validator, images.VALIDATOR),
+        source=site.program(validator, images.VALIDATOR),
         resources=validator.resources,
         command=shell("wait-for-toolkit"),
         env=validator.toolkit.variables,

@@ -2,7 +2,7 @@
 
 from gpuop.model import images, names
 from gpuop.operands import device_plugin, gates, plugin_config
-from gpuop.operands.containers import NODE_NAME, Container
+from gpuop.operands.containers import NODE_NAME, Container, when
 from gpuop.operands.daemonsets import DaemonSet
 from gpuop.operands.mounts import BIDIRECTIONAL
 from gpuop.operands.site import Parts, Site
@@ -15,12 +15,13 @@ def build(site: Site) -> Parts:
     spec = site.spec.device_plugin
     if not spec.enabled:
         return
-    source = site.source(spec, images.DEVICE_PLUGIN)
+    source = site.program(spec, images.DEVICE_PLUGIN)
     mount_shared_memory = Container(
         name="mps-control-daemon-mounts",
         source=source,
         resources=spec.resources,
         command=[_PROGRAM, "mount-shm"],
+        env=when(site.is_native and spec.mps.shm_size, MPS_SHM_SIZE=spec.mps.shm_size or ""),
         mounts=[device_plugin.mps_root(site, BIDIRECTIONAL)],
     )
     daemon = Container(

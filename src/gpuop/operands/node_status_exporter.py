@@ -28,7 +28,7 @@ def build(site: Site) -> Parts:
         yield service_monitor(site, NAME, "node-status", "node-status", ServiceMonitor())
     exporter = Container(
         name=NAME,
-        source=site.source(spec, images.VALIDATOR),
+        source=site.program(spec, images.VALIDATOR),
         resources=spec.resources,
         command=["nvidia-validator"],
         args=spec.args,

@@ -47,7 +47,7 @@ def _config_manager(site: Site, main: Container, process: str) -> Container:
     config = site.spec.device_plugin.config
     return Container(
         name="config-manager" if process else "config-manager-init",
-        source=site.source(site.spec.device_plugin, images.DEVICE_PLUGIN),
+        source=site.program(site.spec.device_plugin, images.DEVICE_PLUGIN),
         resources=main.resources,
         command=["config-manager"],
         env={

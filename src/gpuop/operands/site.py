@@ -11,6 +11,8 @@ from gpuop.model.policy_blocks import Image
 from gpuop.model.pools import Injection, Placement
 from gpuop.model.problems import Problem
 
+UNKNOWN_IMAGE = "$GPUOP_IMAGE"
+
 
 @dataclass(frozen=True, slots=True)
 class Withheld:
@@ -47,6 +49,23 @@ class Site:
         policy = given.image_pull_policy if given.image_pull_policy in ("Always", "Never") else "IfNotPresent"
         return Source(
             images.reference(given, default, self.environment), policy, tuple(filter(None, given.image_pull_secrets))
+        )
+
+    @property
+    def is_native(self) -> bool:
+        return self.spec.node_programs == "native"
+
+    def program(self, given: Image, default: images.DefaultImage) -> Source:
+        """For a program that is in both NVIDIA's image and ours."""
+        theirs = self.source(given, default)
+        return self.own_image(theirs.pull_secrets) if self.is_native else theirs
+
+    def own_image(self, more_secrets: Sequence[str] = ()) -> Source:
+        secrets = (*self.environment.get("GPUOP_IMAGE_PULL_SECRETS", "").split(","), *more_secrets)
+        return Source(
+            self.environment.get("GPUOP_IMAGE") or UNKNOWN_IMAGE,
+            self.environment.get("GPUOP_IMAGE_PULL_POLICY") or "IfNotPresent",
+            tuple(dict.fromkeys(filter(None, secrets))),
         )
 
     def require(self, config_map: str, setting: str, keys: Sequence[str] = ()) -> Iterator[Problem]:

@@ -22,7 +22,8 @@ from gpuop.operands import (
     toolkit,
     validator,
 )
-from gpuop.operands.site import Parts, Site, Withheld
+from gpuop.operands.daemonsets import containers_of
+from gpuop.operands.site import UNKNOWN_IMAGE, Parts, Site, Withheld
 
 # In the order in which they come up on a node: the first that is not ready is the one to blame.
 OPERANDS: dict[str, Callable[[Site], Parts]] = {
@@ -39,6 +40,11 @@ OPERANDS: dict[str, Callable[[Site], Parts]] = {
     "node-status-exporter": node_status_exporter.build,
 }
 _POD_SECURITY = {f"pod-security.kubernetes.io/{mode}": "privileged" for mode in ("enforce", "audit", "warn")}
+_NO_IMAGE = Problem(
+    "OwnImageUnknown",
+    "The policy asks for gpuop's own node programs, but their image is not known.",
+    "Set GPUOP_IMAGE in the operator's environment.",
+)
 
 
 class ObjectKey(NamedTuple):
@@ -72,9 +78,12 @@ def build_stack(site: Site, policy: Manifest) -> Stack:
                 continue
             manifest = part.manifest if isinstance(part, Withheld) else part
             stack.objects[ObjectKey.of(manifest)] = _marked(manifest, operand, policy)
-            if isinstance(part, Withheld):
-                stack.withheld[ObjectKey.of(manifest)] = part.problems
-                problems += part.problems
+            obstacles = part.problems if isinstance(part, Withheld) else ()
+            if any(container["image"] == UNKNOWN_IMAGE for container in containers_of(manifest)):
+                obstacles += (_NO_IMAGE,)
+            if obstacles:
+                stack.withheld[ObjectKey.of(manifest)] = obstacles
+                problems += obstacles
     stack.problems = list(dict.fromkeys(problems))
     return stack
 

@@ -26,7 +26,7 @@ def build(site: Site) -> Parts:
     )
     idle = Container(
         name=NAME,
-        source=site.source(spec, images.VALIDATOR),
+        source=site.program(spec, images.VALIDATOR),
         resources=spec.resources,
         command=shell("validated"),
         env=spec.variables,
@@ -48,7 +48,7 @@ def build(site: Site) -> Parts:
 
 def _checks(site: Site) -> Iterator[Container]:
     spec, strategy = site.spec.validator, site.spec.mig.strategy
-    source = site.source(spec, images.VALIDATOR)
+    source = site.program(spec, images.VALIDATOR)
     starts_a_pod: Env = {
         "WITH_WAIT": "false",
         "NODE_NAME": NODE_NAME,
@@ -61,7 +61,7 @@ def _checks(site: Site) -> Iterator[Container]:
     yield gates.check(
         site, "toolkit", {"NVIDIA_VISIBLE_DEVICES": "all", "WITH_WAIT": "false", **spec.toolkit.variables}
     )
-    yield gates.check(site, "cuda", {**starts_a_pod, **spec.cuda.variables})
+    yield gates.check(site, "cuda", {**starts_a_pod, **gates.driver_injected(site), **spec.cuda.variables})
     if site.spec.device_plugin.enabled:
         env = {"WITH_WORKLOAD": "false", **when(strategy, MIG_STRATEGY=strategy or "")}
         yield gates.check(site, "plugin", {**starts_a_pod, **env, **spec.plugin.variables})

@@ -1,0 +1,59 @@
+"""What a loop sleeps on: a file event, a signal, a call or a timeout."""
+
+import asyncio
+import math
+from contextlib import suppress
+from pathlib import Path
+
+from inotify_simple import INotify, flags
+
+from gpuop.logs import log
+
+_CHANGES = flags.CREATE | flags.DELETE | flags.MOVED_TO | flags.MOVED_FROM | flags.CLOSE_WRITE | flags.DELETE_SELF
+_POLL_SECONDS = 0.5
+
+
+class Alarm:
+    """It says only that something may have changed. Call `watch`, then look, then `wait`: nothing is missed."""
+
+    def __init__(self) -> None:
+        self._rung = asyncio.Event()
+        self._inotify: INotify | None = None
+        self._polls = False
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    def watch(self, *directories: Path) -> None:
+        """For one that does not exist yet, its nearest parent stands in."""
+        try:
+            if self._inotify is None:
+                self._inotify = INotify(nonblocking=True)
+                asyncio.get_running_loop().add_reader(self._inotify.fileno(), self._drain)
+            for directory in directories:
+                self._add(directory.absolute())
+        except OSError as error:
+            if not self._polls:
+                log.warning("polling for file changes; raise the sysctls fs.inotify.max_user_*", error=str(error))
+            self._polls = True
+
+    def _add(self, directory: Path) -> None:
+        assert self._inotify
+        try:
+            self._inotify.add_watch(directory, _CHANGES)
+        except (FileNotFoundError, NotADirectoryError):
+            self._add(directory.parent)
+            if directory.exists():
+                self.ring()
+
+    def _drain(self) -> None:
+        assert self._inotify
+        self._inotify.read(timeout=0)
+        self.ring()
+
+    async def wait(self, timeout: float = math.inf) -> None:
+        timeout = min(timeout, _POLL_SECONDS) if self._polls else timeout
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if timeout == math.inf else timeout):
+                await self._rung.wait()
+        self._rung.clear()

@@ -1,0 +1,50 @@
+"""Running other programs, never through a shell and never without a timeout."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import IO
+
+from gpuop.node.program import Failure
+
+
+async def run_command(
+    command: Sequence[object], *, timeout: float, stdin: str = "", env: Mapping[str, str] | None = None, name: str = ""
+) -> str:
+    """Its output. Raises Failure with its last words unless it succeeds."""
+    name = name or str(command[0]).rpartition("/")[2]
+    # Files, because a pipe would keep us waiting for any daemon that inherits it.
+    with _memory_file(stdin) as given, _memory_file() as output, _memory_file() as errors:
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *map(str, command), stdin=given, stdout=output, stderr=errors, env=env, start_new_session=True
+            )
+        except OSError as error:
+            raise Failure(f"cannot run {command[0]}: {error.strerror}") from None
+        try:
+            async with asyncio.timeout(timeout):
+                status = await process.wait()
+        except TimeoutError:
+            raise Failure(f"{name} gave no answer within {timeout:g} s") from None
+        finally:
+            # Not waited for: a process that is stuck in the driver never ends.
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    process.kill()
+        if status:
+            last_words = (_content(errors).strip() or _content(output).strip()).splitlines()[-2:]
+            raise Failure(f"{name} failed: {' '.join(last_words)[-500:] or f'exit status {status}'}")
+        return _content(output)
+
+
+def _memory_file(content: str = "") -> IO[bytes]:
+    file = os.fdopen(os.memfd_create("gpuop"), "w+b", buffering=0)
+    file.write(content.encode())
+    file.seek(0)
+    return file
+
+
+def _content(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")

@@ -1,0 +1,110 @@
+"""config-manager: gives a program the config that its node's label names, and tells it when that changes."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from gpuop.decide.config_choice import choose_config
+from gpuop.logs import log
+from gpuop.model import names
+from gpuop.model.gpu_config import parse_gpu_config
+from gpuop.model.values import list_of, one_of, whole_number
+from gpuop.node.alarm import Alarm
+from gpuop.node.files import local, replace_file
+from gpuop.node.own_node import connected, labels_of, node_cache, running
+from gpuop.node.processes import listeners
+from gpuop.node.program import EXPECTED, Failure, Notices, messages_of, run_program
+from gpuop.node.settings import Setting, Settings
+
+_RETRY_SECONDS = 0.5
+
+
+class ManagerSettings(Settings):
+    """Copies the config that the node's label names to where a program reads it, and signals that program."""
+
+    node_name = Setting("")
+    node_label = Setting(names.PLUGIN_CONFIG)
+    config_file_srcdir = Setting("")
+    config_file_dst = Setting("")
+    default_config = Setting("")
+    fallback_strategies = Setting[tuple[str, ...]]((), list_of(one_of("named", "single", "empty")))
+    oneshot = Setting(False)
+    send_signal = Setting(True)
+    signal = Setting(1, whole_number(1, 64))
+    process_to_signal = Setting("nvidia-device-plugin")
+    kubeconfig = Setting("")
+
+
+def main() -> None:
+    run_program(_run)
+
+
+async def _run() -> None:
+    settings = ManagerSettings("node_name", "node_label", "config_file_srcdir", "config_file_dst")
+    manager, alarm = _Manager(settings), Alarm()
+    async with connected("config-manager", settings.kubeconfig) as client:
+        cache = node_cache(client, settings.node_name, lambda n: labels_of(n).get(settings.node_label, ""), alarm.ring)
+        async with running(cache):
+            while True:
+                # The kubelet updates a ConfigMap's files by swapping a link in their directory.
+                alarm.watch(local(settings.config_file_srcdir))
+                manager.update(cache.items.get(settings.node_name))
+                has_told = manager.tell()
+                if settings.oneshot:
+                    return
+                await alarm.wait(math.inf if has_told else _RETRY_SECONDS)
+
+
+class _Manager:
+    def __init__(self, settings: ManagerSettings) -> None:
+        self._settings = settings
+        self._destination = local(settings.config_file_dst)
+        # A file, so that a signal is still owed after this container restarts.
+        self._signal_owed = self._destination.with_name(f".{self._destination.name}.untold")
+        self._errors, self._warnings, self._waits = Notices(log.error), Notices(), Notices()
+
+    def update(self, label: str | None) -> None:
+        try:
+            self._install(label)
+            self._errors.now()
+        except EXPECTED as error:
+            if self._settings.oneshot and not self._destination.exists():
+                raise
+            self._errors.now(*(f"keeping the old config: {message}" for message in messages_of(error)))
+
+    def _install(self, label: str | None) -> None:
+        settings, source = self._settings, local(self._settings.config_file_srcdir)
+        if label is None:
+            raise Failure(f"the cluster has no node {settings.node_name!r}; check NODE_NAME")
+        available = [path.name for path in source.iterdir() if path.is_file() and not path.name.startswith("..")]
+        name = choose_config(
+            available, settings.node_label, label, settings.default_config, settings.fallback_strategies
+        )
+        content = (source / name).read_bytes() if name else b""
+        self._warnings.now(*parse_gpu_config(content, f"{settings.config_file_srcdir}/{name}").warnings)
+        if _content(self._destination) != content and settings.send_signal:
+            replace_file(self._signal_owed, b"")
+        # A copy: through a link, a later edit would reach the program unchecked.
+        if replace_file(self._destination, content):
+            log.info("installed a config", name=name)
+
+    def tell(self) -> bool:
+        if not self._settings.send_signal or not self._signal_owed.exists():
+            return True
+        program, told = self._settings.process_to_signal, []
+        for process in listeners(program, self._settings.signal):
+            with suppress(OSError):
+                os.kill(process, self._settings.signal)
+                told.append(process)
+        if not told:
+            self._waits.now(f"no {program} takes the signal yet; the pod needs shareProcessNamespace or hostPID")
+            return False
+        log.info("signalled the program", program=program, processes=told)
+        self._waits.now()
+        self._signal_owed.unlink()
+        return True
+
+
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None

@@ -1,0 +1,1 @@
+"""gpu-feature-discovery: describes a node's GPUs in labels."""

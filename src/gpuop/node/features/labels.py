@@ -1,0 +1,56 @@
+"""Gathers a node's labels: what the GPUs say, and what files on the node add."""
+
+from pathlib import Path
+
+from gpuop.decide.gpu_labels import gpu_labels, label_value
+from gpuop.decide.imex import imex_domain
+from gpuop.model.gpu_config import RESOURCE_PREFIX
+from gpuop.model.gpus import Survey
+from gpuop.model.problems import BadInput
+from gpuop.node import pci
+from gpuop.node.features.settings import FeatureSettings
+from gpuop.node.files import VALIDATIONS, inside, local, read_text
+from gpuop.node.mps.protocol import ROOT as MPS_ROOT
+from gpuop.node.mps.protocol import read_claims, started_resources
+
+_MODES = {"0x030200": "compute", "0x030000": "graphics"}
+_IMEX_NODES = "etc/nvidia-imex/nodes_config.cfg"
+
+
+def driver_root(settings: FeatureSettings) -> str:
+    lines = read_text(local(f"{VALIDATIONS}/driver-ready")).splitlines()
+    named = {key: value for key, _, value in (line.partition("=") for line in lines)}
+    return named.get("DRIVER_ROOT_CTR_PATH") or settings.container_driver_root or "/driver-root"
+
+
+def sources(settings: FeatureSettings) -> list[Path]:
+    """The directories in which a change may change a label."""
+    root = local(driver_root(settings))
+    imex = [inside(root, _IMEX_NODES).parent, inside(root, _IMEX_NODES.rpartition("/")[0])]
+    return [*imex, local(VALIDATIONS), local(MPS_ROOT)]
+
+
+def node_labels(settings: FeatureSettings, survey: Survey, timestamp: int) -> tuple[dict[str, str], list[str]]:
+    """The labels, and why any is missing."""
+    labels, notes = gpu_labels(survey, settings.mig_strategy, settings.config.sharing) | pci.vgpu_labels(), []
+    if not settings.no_timestamp:
+        labels["gfd.timestamp"] = str(timestamp)
+    if survey.gpus:
+        machine = read_text(local(settings.machine_type_file)) if settings.machine_type_file else ""
+        modes = {_MODES.get(pci.attribute(gpu.bus_id, "class"), "unknown") for gpu in survey.gpus}
+        labels["gpu.machine"] = label_value(machine) or "unknown"
+        labels["gpu.mode"] = modes.pop() if len(modes) == 1 else "unknown"
+        if read_claims() or started_resources():
+            # The MPS daemon's pod follows this label, and must stay until it has given the GPUs back.
+            labels["mps.capable"] = "true"
+    if clique := labels.get("gpu.clique"):
+        root = driver_root(settings)
+        source = f"{root.rstrip('/')}/{_IMEX_NODES}"
+        try:
+            domain = imex_domain(inside(local(root), _IMEX_NODES).read_bytes(), source)
+            labels["gpu.imex-domain"] = f"{domain}.{clique.rpartition('.')[2]}"
+        except OSError as error:
+            notes.append(f"no gpu.imex-domain label: {source}: {error.strerror}")
+        except BadInput as error:
+            notes.append(f"no gpu.imex-domain label: {error}")
+    return {RESOURCE_PREFIX + key: label_value(labels[key]) for key in sorted(labels)}, notes

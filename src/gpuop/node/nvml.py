@@ -1,0 +1,213 @@
+"""The only user of nvidia-ml-py.
+
+Run as a short-lived process (see `gpuop.node.gpus`): once it has ended it holds no GPU and no old library,
+and a GPU that hangs it hangs nothing else.
+"""
+
+import ctypes
+import sys
+import uuid
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pynvml as nvml
+
+from gpuop.model.gpus import Gpu, Mig, MigShape, Survey, mig_profile
+from gpuop.node.files import LIBRARY_DIRECTORIES, find_inside
+
+Handle = Any
+
+_LIBRARY = "libnvidia-ml.so.1"
+_DISPLAYS = ("DGX Display", "NVIDIA DGX Display")
+# By the index of the GPU instance's profile.
+_MIG_SUFFIXES = {7: "+me", 8: "+me", 13: "-me", 14: "-me", 15: "+me.all", 16: "+me.all"}
+_MIG_SUFFIXES |= dict.fromkeys((10, 11, 12, 17), "+gfx")
+_CURED_WITHOUT_RESET = (
+    nvml.NVML_GPU_RECOVERY_ACTION_NONE,
+    nvml.NVML_GPU_RECOVERY_ACTION_DRAIN_P2P,
+    nvml.NVML_GPU_RECOVERY_ACTION_RECOVER_IMEX_DOMAIN,
+)
+
+
+class NvmlError(Exception):
+    pass
+
+
+@contextmanager
+def _session(driver_root: str) -> Iterator[None]:
+    # The binding asks the dynamic loader only, which knows nothing of a driver root.
+    path = find_inside(Path(driver_root), ("", *LIBRARY_DIRECTORIES), _LIBRARY) if driver_root else None
+    try:
+        nvml.nvmlLib = nvml.nvmlLib or ctypes.CDLL(str(path or _LIBRARY))
+    except OSError as error:
+        raise NvmlError(f"{error}; is the driver installed, and does the container runtime inject it?") from None
+    try:
+        nvml.nvmlInit()
+        try:
+            yield
+        finally:
+            _optional(nvml.nvmlShutdown)
+    except nvml.NVMLError as error:
+        raise NvmlError(str(error)) from None
+
+
+def _optional(query: Callable[..., Any], *arguments: Any) -> Any:
+    """None where this GPU or driver has no answer. Only a lost GPU is an error."""
+    try:
+        return query(*arguments)
+    except nvml.NVMLError as error:
+        if error.value == nvml.NVML_ERROR_GPU_IS_LOST:
+            raise
+        return None
+
+
+def survey(driver_root: str) -> Survey:
+    with _session(driver_root):
+        found, unreadable = list[tuple[Handle, Gpu]](), dict[int, str]()
+        for index in range(nvml.nvmlDeviceGetCount()):
+            try:
+                handle = nvml.nvmlDeviceGetHandleByIndex(index)
+                if nvml.nvmlDeviceGetName(handle) not in _DISPLAYS:
+                    found.append((handle, _gpu(handle, index)))
+            except nvml.NVMLError as error:
+                unreadable[index] = str(error)
+        for handle, gpu in found:
+            for other_handle, other in found:
+                with suppress(nvml.NVMLError):
+                    if other is not gpu:
+                        level = nvml.nvmlDeviceGetTopologyCommonAncestor(handle, other_handle)
+                        gpu.pci_distance[other.uuid] = level // 10
+        versions = nvml.nvmlSystemGetDriverVersion(), _optional(nvml.nvmlSystemGetCudaDriverVersion) or 0
+        return Survey(*versions, tuple(gpu for _, gpu in found), unreadable)
+
+
+def _gpu(handle: Handle, index: int) -> Gpu:
+    memory = getattr(_optional(nvml.nvmlDeviceGetMemoryInfo, handle), "total", 0)
+    mig_mode = _optional(nvml.nvmlDeviceGetMigMode, handle)
+    mig_enabled = bool(mig_mode and mig_mode[0] == nvml.NVML_DEVICE_MIG_ENABLE)
+    links = Counter(_link_ends(handle))
+    # Without persistence the driver lets go of an idle GPU, and that too restarts the energy counter.
+    persistent = _optional(nvml.nvmlDeviceGetPersistenceMode, handle) != nvml.NVML_FEATURE_DISABLED
+    return Gpu(
+        index=index,
+        uuid=nvml.nvmlDeviceGetUUID(handle),
+        name=nvml.nvmlDeviceGetName(handle),
+        minor=_optional(nvml.nvmlDeviceGetMinorNumber, handle) or 0,
+        bus_id=_bus_id(nvml.nvmlDeviceGetPciInfo(handle)),
+        memory_bytes=memory,
+        capability=_optional(nvml.nvmlDeviceGetCudaComputeCapability, handle) or (0, 0),
+        mig_capable=mig_mode is not None,
+        mig_enabled=mig_enabled,
+        migs=tuple(_migs(handle, memory)) if mig_enabled and memory else (),
+        clique=_clique(handle),
+        switch_links=links.pop("switch", 0),
+        nvlinks=dict(links),
+        exclusive=_optional(nvml.nvmlDeviceGetComputeMode, handle) == nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
+        processes=len(_optional(nvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()),
+        needs_reset=_needs_reset(handle),
+        energy=_optional(nvml.nvmlDeviceGetTotalEnergyConsumption, handle) if persistent else None,
+    )
+
+
+def _bus_id(pci: Any) -> str:
+    domain, _, rest = str(pci.busId).lower().partition(":")
+    return f"{domain.lstrip('0'):0>4}:{rest}"
+
+
+def _link_ends(handle: Handle) -> Iterator[str]:
+    for link in range(nvml.NVML_NVLINK_MAX_LINKS):
+        if _optional(nvml.nvmlDeviceGetNvLinkState, handle, link) != nvml.NVML_FEATURE_ENABLED:
+            continue
+        if _optional(nvml.nvmlDeviceGetNvLinkRemoteDeviceType, handle, link) == nvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
+            yield "switch"
+        elif remote := _optional(nvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link):
+            yield _bus_id(remote)
+
+
+def _clique(handle: Handle) -> str:
+    fabric = nvml.c_nvmlGpuFabricInfo_t()
+    answered = _optional(nvml.nvmlDeviceGetGpuFabricInfo, handle, ctypes.byref(fabric)) is not None
+    if not answered or fabric.state != nvml.NVML_GPU_FABRIC_STATE_COMPLETED or fabric.status:
+        return ""
+    return f"{uuid.UUID(bytes=bytes(fabric.clusterUuid))}.{fabric.cliqueId}" if any(fabric.clusterUuid) else ""
+
+
+def _needs_reset(handle: Handle) -> bool | None:
+    answers = _optional(nvml.nvmlDeviceGetFieldValues, handle, [nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION])
+    return answers[0].value.uiVal not in _CURED_WITHOUT_RESET if answers and not answers[0].nvmlReturn else None
+
+
+def _migs(handle: Handle, gpu_bytes: int) -> Iterator[Mig]:
+    profiles = {i: _optional(nvml.nvmlDeviceGetGpuInstanceProfileInfo, handle, i, 1) for i in _MIG_SUFFIXES}
+    suffixes = {info.id: _MIG_SUFFIXES[index] for index, info in profiles.items() if info}
+    for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+        if not (mig := _optional(nvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index)):
+            continue
+        instance = nvml.nvmlDeviceGetGpuInstanceId(mig)
+        profile_id = nvml.nvmlGpuInstanceGetInfo(nvml.nvmlDeviceGetGpuInstanceById(handle, instance)).profileId
+        has = nvml.nvmlDeviceGetAttributes(mig)
+        slices = has.gpuInstanceSliceCount, has.computeInstanceSliceCount
+        engines = {
+            "copy": has.sharedCopyEngineCount,
+            "decoder": has.sharedDecoderCount,
+            "encoder": has.sharedEncoderCount,
+            "jpeg": has.sharedJpegCount,
+            "ofa": has.sharedOfaCount,
+        }
+        profile = mig_profile(gpu_bytes, has.memorySizeMB, *slices, suffixes.get(profile_id, ""))
+        shape = MigShape(profile, has.memorySizeMB, has.multiprocessorCount, *slices, engines)
+        yield Mig(index, nvml.nvmlDeviceGetUUID(mig), instance, nvml.nvmlDeviceGetComputeInstanceId(mig), shape)
+
+
+def set_exclusive(driver_root: str, exclusive: bool, uuids: Iterable[str]) -> dict[str, str]:
+    """Tries every GPU, and returns the error of each that refused."""
+    mode = nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS if exclusive else nvml.NVML_COMPUTEMODE_DEFAULT
+    refusals = {}
+    with _session(driver_root):
+        for each in uuids:
+            try:
+                nvml.nvmlDeviceSetComputeMode(nvml.nvmlDeviceGetHandleByUUID(each), mode)
+            except nvml.NVMLError as error:
+                refusals[each] = str(error)
+    return refusals
+
+
+def xid_events(driver_root: str, uuids: Iterable[str]) -> Generator[tuple[str, int] | None, None, None]:
+    """A GPU and its XID, or None after a quiet second. These GPUs are held open meanwhile."""
+    with _session(driver_root):
+        events, owners = nvml.nvmlEventSetCreate(), dict[int | None, str]()
+        try:
+            for each in uuids:
+                handle = nvml.nvmlDeviceGetHandleByUUID(each)
+                owners[ctypes.cast(handle, ctypes.c_void_p).value] = each
+                with suppress(nvml.NVMLError_NotSupported):
+                    nvml.nvmlDeviceRegisterEvents(handle, nvml.nvmlEventTypeXidCriticalError, events)
+            yield None
+            while True:
+                try:
+                    event = nvml.nvmlEventSetWait_v2(events, 1000)
+                except nvml.NVMLError_Timeout:
+                    yield None
+                    continue
+                # By its handle, since a GPU that has fallen off the bus no longer tells its UUID.
+                owner = owners.get(ctypes.cast(event.device, ctypes.c_void_p).value)
+                if event.eventType == nvml.nvmlEventTypeXidCriticalError:
+                    yield owner or nvml.nvmlDeviceGetUUID(event.device), event.eventData
+        finally:
+            _optional(nvml.nvmlEventSetFree, events)
+
+
+def _main(task: str, driver_root: str, *uuids: str) -> None:
+    try:
+        answer = survey(driver_root) if task == "survey" else set_exclusive(driver_root, task == "exclusive", uuids)
+    except NvmlError as error:
+        sys.exit(str(error))
+    sys.stdout.buffer.write(b"\n" + msgspec.json.encode(answer))
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -1,0 +1,44 @@
+"""A node program's way to the API server, and to its own Node."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from gpuop.kube.cache import Cache
+from gpuop.kube.client import Client, Object
+from gpuop.kube.errors import ApiError, BadKubeconfig
+from gpuop.kube.resources import NODES
+from gpuop.node.program import Failure
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def connected(program: str, kubeconfig: str) -> AsyncIterator[Client]:
+    try:
+        async with Client(f"gpuop-{program}", Path(kubeconfig) if kubeconfig else None) as client:
+            yield client
+    except (BadKubeconfig, ApiError) as error:
+        raise Failure(str(error)) from None
+
+
+@asynccontextmanager
+async def running(cache: Cache[T]) -> AsyncIterator[Cache[T]]:
+    """Entered once the cache holds the present state. Until then the cache logs what is in its way."""
+    task = asyncio.create_task(cache.run())
+    try:
+        await cache.synced.wait()
+        yield cache
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+def node_cache(client: Client, name: str, reduce: Callable[[Object], T], on_change: Callable[[], None]) -> Cache[T]:
+    return Cache(client, NODES, reduce, lambda *_: on_change(), name=name)
+
+
+def labels_of(node: Object) -> dict[str, str]:
+    return dict(node["metadata"].get("labels", {}))

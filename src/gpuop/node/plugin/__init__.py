@@ -1,0 +1,1 @@
+"""nvidia-device-plugin: offers a node's GPUs to the kubelet."""

@@ -1,0 +1,153 @@
+"""Keeps the ledger of the node's GPUs and their faults: in memory, and on the node for the next plugin."""
+
+import asyncio
+import math
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+import msgspec
+
+from gpuop.decide.faults import Ledger, XidFilter, after_survey, after_xid
+from gpuop.logs import log
+from gpuop.node.alarm import Alarm
+from gpuop.node.files import identity, local, read_text, replace_file
+from gpuop.node.gpus import read_gpus, unreadable_gpus
+from gpuop.node.plugin.kernel_log import KernelLog, Record
+from gpuop.node.plugin.nvml_events import NvmlEvents
+from gpuop.node.program import Failure, Notices
+
+LEDGER = "/run/nvidia/health/ledger.json"
+_MODULE = "/sys/module/nvidia"
+_RECHECK_SECONDS = 5.0
+"""While something is amiss. A reset raises no event."""
+
+
+def _driver_load() -> str:
+    # sysfs never gives a directory's number to its successor.
+    module = identity(local(_MODULE))
+    return f"{read_text(local('/proc/sys/kernel/random/boot_id')).strip()}/{module[0] if module else ''}"
+
+
+class Health:
+    def __init__(self, xids: XidFilter, on_change: Callable[[], None]) -> None:
+        self.ledger = _stored_ledger()
+        self.driver_root = ""
+        self.driver_is_gone = False
+        self._xids, self._on_change = xids, on_change
+        self._alarm, self._one_survey = Alarm(), asyncio.Lock()
+        self._failures, self._unreadable, self._unsaved = Notices(), Notices(), Notices()
+        self.is_amiss = False
+        self._xid_count = 0
+        self._log: KernelLog | None = None
+        self._log_position = 0
+        self._events: NvmlEvents | None = None
+
+    async def survey(self) -> None:
+        async with self._one_survey:
+            while True:
+                load, xid_count = _driver_load(), self._xid_count
+                survey = await read_gpus(self.driver_root)
+                # A reading from before an XID says nothing about a reset after it.
+                if xid_count == self._xid_count:
+                    break
+            self._unreadable.now(*unreadable_gpus(survey))
+            self.is_amiss, self.driver_is_gone = bool(survey.unreadable), False
+            self._adopt(after_survey(self.ledger, survey, load, self._xids))
+
+    def look_again(self) -> None:
+        self._alarm.ring()
+
+    def start_listening(self) -> None:
+        """Call before the first offer, so that it reflects the XIDs that came while no plugin ran."""
+        if self._log or self._events:
+            return
+        # Where the module is not in view, as in a sandboxed runtime, this is not the log that the driver writes to.
+        self._log = KernelLog.open() if local(_MODULE).exists() else None
+        records = list(self._log.read()) if self._log else []
+        if self._log is None or self._log.has_ended:
+            self._fall_back()
+            return
+        asyncio.get_running_loop().add_reader(self._log.descriptor, self._read_log)
+        # Older XIDs may be from before a reset, so the first plugin on a driver starts at the log's end.
+        since = self.ledger.log_position
+        for record in records:
+            if since is not None and record.position > since:
+                self._take(record)
+        self._log_position = records[-1].position if records else 0
+        self._adopt(self.ledger)
+
+    async def run(self) -> None:
+        while True:
+            await self._alarm.wait(_RECHECK_SECONDS if self.ledger.faults or self.is_amiss else math.inf)
+            try:
+                await self.survey()
+                self._failures.now()
+            except Failure as error:
+                self._failures.now(str(error))
+                self.is_amiss, self.driver_is_gone = True, _driver_load() != self.ledger.driver_load
+                self._on_change()
+
+    def _fall_back(self) -> None:
+        log.warning("the driver's kernel log is out of reach, so healthy GPUs are held open to hear of their XIDs")
+        self._log, self._events = None, NvmlEvents(self._on_xid, self.look_again)
+        self._adopt(self.ledger)
+
+    def _read_log(self) -> None:
+        assert self._log
+        for record in self._log.read():
+            self._take(record)
+        if self._log.has_ended:
+            asyncio.get_running_loop().remove_reader(self._log.descriptor)
+            self._fall_back()
+
+    def _take(self, record: Record) -> None:
+        self._log_position = record.position
+        if xid := record.xid:
+            for gpu in self.ledger.gpus:
+                if gpu.bus_id.startswith(f"{xid[0]}."):
+                    self._on_xid(gpu.uuid, xid[1])
+        elif "fallen off the bus" in record.text or (
+            re.search("nvidia|NVRM", record.text) and _driver_load() != self.ledger.driver_load
+        ):
+            self.look_again()
+
+    def _on_xid(self, uuid: str, xid: int) -> None:
+        if not self._xids.counts(xid):
+            log.info("this XID withdraws nothing", gpu=uuid, xid=xid)
+        elif uuid not in self.ledger.faults or self.ledger.faults[uuid].energy is not None:
+            self._xid_count += 1
+            self._adopt(after_xid(self.ledger, uuid, xid))
+            self.look_again()
+
+    def _adopt(self, ledger: Ledger) -> None:
+        before = self.ledger.faults
+        self.ledger = replace(ledger, log_position=self._log_position) if self._log else ledger
+        for uuid, fault in ledger.faults.items():
+            if uuid not in before or before[uuid].cause != fault.cause:
+                log.error("withdrew a GPU until it is reset", gpu=uuid, cause=fault.cause)
+        for uuid in before.keys() - ledger.faults.keys():
+            log.info("the GPU's fault is over", gpu=uuid)
+        if self._events:
+            watched = self._xids.by_default or self._xids.counted
+            healthy = frozenset(gpu.uuid for gpu in ledger.gpus if watched and gpu.uuid not in ledger.faults)
+            self._events.listen_to(self.driver_root, healthy)
+        self._on_change()
+        try:
+            replace_file(local(LEDGER), msgspec.json.encode(self.ledger))
+            self._unsaved.now()
+        except OSError as error:
+            self._unsaved.now(f"cannot write {LEDGER} ({error.strerror}), so a restart would forget faults")
+
+
+def _stored_ledger() -> Ledger:
+    try:
+        ledger = msgspec.json.decode(read_text(local(LEDGER)) or "{}", type=Ledger)
+    except msgspec.DecodeError as error:
+        log.warning(f"{LEDGER} is damaged, so earlier faults are forgotten", error=str(error))
+        return Ledger()
+    if ledger.driver_load != _driver_load():
+        return Ledger()
+    for uuid, fault in ledger.faults.items():
+        log.error("a GPU was withdrawn earlier, until it is reset", gpu=uuid, cause=fault.cause)
+    return ledger

@@ -1,0 +1,75 @@
+"""What the node can hand out at this moment: the config's offers, less what MPS withholds, with their health."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gpuop.decide.faults import Ledger
+from gpuop.decide.offers import Device, Offers
+from gpuop.decide.preferred import Chooser
+from gpuop.model.gpu_config import MPS
+from gpuop.node.plugin.allocation import Allocator
+from gpuop.node.plugin.api import Message
+from gpuop.node.plugin.mps_link import MpsLink
+from gpuop.node.program import Failure
+
+
+class Plan:
+    """What follows from one config and one look at the GPUs."""
+
+    def __init__(self, offers: Offers, allocator: Allocator) -> None:
+        self.offers, self.allocator, self.settings = offers, allocator, allocator.settings
+        packed = self.settings.shared_devices_allocation_policy == "packed"
+        self.choosers = {name: Chooser(devices, packed) for name, devices in offers.by_resource.items()}
+        self.by_id = {each: device for device in offers.devices for each in device.ids}
+
+
+@dataclass(frozen=True)
+class Supply:
+    plan: Plan
+    withheld: Mapping[str, str]
+    """Why, by device UUID. These are not listed at all."""
+    faulty: Mapping[str, str]
+    """Why, by GPU UUID. These are listed as unhealthy."""
+    indices_hold: bool
+
+    def listed(self, resource: str) -> list[Device]:
+        return [each for each in self.plan.offers.by_resource.get(resource, ()) if each.uuid not in self.withheld]
+
+    def allocate(self, resource: str, ids: Sequence[str]) -> Message:
+        devices = []
+        for each in ids:
+            device = self.plan.by_id.get(each)
+            if device is None or device.offered_as != resource:
+                raise Failure(f"{resource} has no device {each[:80]!r}")
+            if why := self.withheld.get(device.uuid) or self.faulty.get(device.gpu.uuid):
+                raise Failure(f"{each} is withdrawn: {why}")
+            devices.append(device)
+        if not devices:
+            raise Failure("the request names no device")
+        if len(devices) > 1 and self.plan.settings.config.sharing.one_per_container and any(d.rule for d in devices):
+            raise Failure(
+                f"a container may ask for 1 of the shared {resource}, not {len(devices)}, since more would give it "
+                "no larger share; ask for 1, or set failRequestsGreaterThanOne to false"
+            )
+        return self.plan.allocator.response(devices, self.indices_hold)
+
+    def prefer(self, resource: str, available: Sequence[str], required: Sequence[str], size: int) -> list[str]:
+        chooser, by_id = self.plan.choosers.get(resource), self.plan.by_id
+        usable = [each for each in available if each in by_id and by_id[each].gpu.uuid not in self.faulty]
+        return chooser.choose(usable, required, size) if chooser else []
+
+
+def current_supply(plan: Plan, ledger: Ledger, driver_is_gone: bool, mps: MpsLink) -> Supply:
+    gpus, withheld = {gpu.uuid: gpu for gpu in ledger.gpus}, dict[str, str]()
+    for resource, devices in plan.offers.by_resource.items():
+        if plan.settings.config.sharing.strategy == MPS and devices[0].rule:
+            if not mps.confirms(resource, devices, ledger.lost):
+                why = f"{resource} waits for a live MPS daemon to confirm {devices[0].replicas} replicas of these GPUs"
+                withheld |= dict.fromkeys((device.uuid for device in devices), why)
+        else:
+            why = f"{resource} waits for the MPS daemon to take its GPUs out of exclusive mode"
+            withheld |= {device.uuid: why for device in devices if mps.holds(gpus.get(device.gpu.uuid, device.gpu))}
+    faulty = {uuid: fault.cause for uuid, fault in ledger.faults.items()}
+    if driver_is_gone:
+        faulty = dict.fromkeys((device.gpu.uuid for device in plan.offers.devices), "the driver is not loaded")
+    return Supply(plan, withheld, faulty, indices_hold=not ledger.lost)

@@ -1,0 +1,126 @@
+"""One function a component. Each returns the content of its status file, or None to leave none."""
+
+import math
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from gpuop.logs import log
+from gpuop.model import names
+from gpuop.node.commands import run_command
+from gpuop.node.files import loaded_modules, local, replace_file
+from gpuop.node.program import Failure
+from gpuop.node.validator import cuda
+from gpuop.node.validator.dev_links import link_devices
+from gpuop.node.validator.driver import DriverSearch
+from gpuop.node.validator.settings import ValidatorSettings
+from gpuop.node.validator.waiting import until_passing
+
+T = TypeVar("T")
+
+_MODULES = {"nvidia-fs": "nvidia_fs", "gdrcopy": "gdrdrv", "nvidia-peermem": "nvidia_peermem"}
+_MELLANOX = names.NFD + "pci-15b3.present"
+
+
+async def _retried(settings: ValidatorSettings, check: Callable[[], Awaitable[T]], watch: Sequence[Path] = ()) -> T:
+    patience = math.inf if settings.with_wait else 0
+    return await until_passing(check, patience=patience, watch=watch, longest_pause=settings.sleep_interval_seconds)
+
+
+async def _driver(settings: ValidatorSettings) -> str:
+    search = DriverSearch(settings)
+    driver = await _retried(settings, search.find, search.sources)
+    for component in () if driver.is_host else search.companions():
+        await _module(_MODULES[component], settings)
+        replace_file(settings.status_file(component), b"")
+    variables = driver.variables(settings)
+    if not (settings.disable_dev_char_symlink_creation or driver.is_wsl):
+        await link_devices(driver, variables["NVIDIA_DEV_ROOT"])
+    return "".join(f"{key}={value}\n" for key, value in variables.items())
+
+
+async def _toolkit(settings: ValidatorSettings) -> str:
+    async def check() -> None:
+        try:
+            await run_command(["nvidia-smi"], timeout=120)
+        except Failure as error:
+            raise Failure(f"the runtime gave this container no working driver ({error}); see the toolkit pod") from None
+
+    await _retried(settings, check)
+    return ""
+
+
+async def _kernel(_: ValidatorSettings) -> None:
+    log.info((await run_command([sys.executable, "-P", "-m", cuda.__name__], timeout=240, name="CUDA")).strip())
+
+
+async def _cuda(settings: ValidatorSettings) -> str:
+    if not settings.with_workload:
+        return ""
+    try:
+        await _kernel(settings)
+    except Failure as error:
+        if cuda.NO_LIBRARY not in str(error):
+            raise
+        from gpuop.node.validator.workload import run_workload
+
+        log.info(f"{cuda.NO_LIBRARY}, so a test pod runs the kernel")
+        await run_workload(settings)
+    return ""
+
+
+async def _plugin(settings: ValidatorSettings) -> str:
+    from gpuop.node.validator.cluster import offered_resource
+    from gpuop.node.validator.workload import run_workload
+
+    resource = await offered_resource(settings)
+    if settings.with_workload:
+        await run_workload(settings, resource)
+    return ""
+
+
+async def _module(module: str, settings: ValidatorSettings) -> str:
+    async def check() -> None:
+        if module not in loaded_modules():
+            raise Failure(f"the kernel module {module} is not loaded")
+
+    await _retried(settings, check)
+    return ""
+
+
+async def _mofed(settings: ValidatorSettings) -> str | None:
+    from gpuop.node.validator.cluster import node_labels
+
+    if not settings.gpu_direct_rdma_enabled or (await node_labels(settings)).get(_MELLANOX) != "true":
+        log.info("skipped: GPUDirect RDMA is off, or the node has no Mellanox device")
+        return None
+    if settings.use_host_mofed:
+        return await _module("mlx5_core", settings)
+    ready = local("/run/mellanox/drivers/.driver-ready")
+
+    async def check() -> None:
+        if not ready.exists():
+            raise Failure(f"the network operator's driver has not written {ready}")
+
+    await _retried(settings, check, [ready.parent])
+    return ""
+
+
+async def _metrics(settings: ValidatorSettings) -> None:
+    from gpuop.node.validator.metrics import export_metrics
+
+    await export_metrics(settings)
+
+
+CHECKS: dict[str, Callable[[ValidatorSettings], Awaitable[str | None]]] = {
+    "driver": _driver,
+    "toolkit": _toolkit,
+    "cuda": _cuda,
+    "plugin": _plugin,
+    **{component: partial(_module, module) for component, module in _MODULES.items()},
+    "mofed": _mofed,
+    "kernel": _kernel,
+    "metrics": _metrics,
+}

@@ -1,0 +1,52 @@
+"""The checks that ask the API server. Imported only when one runs, since the client is slow to load."""
+
+from gpuop.kube.client import Object
+from gpuop.kube.resources import DAEMON_SETS, NODES
+from gpuop.model.nodes import gpu_counts
+from gpuop.node.alarm import Alarm
+from gpuop.node.own_node import connected, labels_of, node_cache, running
+from gpuop.node.program import Failure
+from gpuop.node.validator.settings import ValidatorSettings
+from gpuop.node.validator.waiting import until_passing
+
+PROGRAM = "validator"
+_PLUGIN_PATIENCE = 150
+
+
+def gpu_resources(node: Object, section: str) -> dict[str, int]:
+    """`section` is capacity or allocatable."""
+    return gpu_counts(node.get("status", {}).get(section, {}))
+
+
+async def has_managed_driver(settings: ValidatorSettings) -> bool:
+    async with connected(PROGRAM, settings.kubeconfig) as client:
+        selector = "app.kubernetes.io/component=nvidia-driver"
+        daemonsets = await client.list_all(DAEMON_SETS, settings.namespace, labelSelector=selector)
+    owners = [owner for each in daemonsets for owner in each["metadata"].get("ownerReferences", ())]
+    return any(owner.get("controller") and owner["kind"] in ("ClusterPolicy", "NVIDIADriver") for owner in owners)
+
+
+async def node_labels(settings: ValidatorSettings) -> dict[str, str]:
+    settings.require("node_name")
+    async with connected(PROGRAM, settings.kubeconfig) as client:
+        node = await client.get(NODES, settings.node_name)
+    if node is None:
+        raise Failure(f"the cluster has no node {settings.node_name!r}; check NODE_NAME")
+    return labels_of(node)
+
+
+async def offered_resource(settings: ValidatorSettings) -> str:
+    """Waits until the node has a GPU resource, and returns the one that a test pod should ask for."""
+    settings.require("node_name")
+    alarm = Alarm()
+    async with connected(PROGRAM, settings.kubeconfig) as client:
+        cache = node_cache(client, settings.node_name, lambda node: gpu_resources(node, "allocatable"), alarm.ring)
+
+        async def check() -> str:
+            offered = [name for name, count in cache.items.get(settings.node_name, {}).items() if count]
+            if not offered:
+                raise Failure(f"node {settings.node_name} offers no GPU; see the log of its device plugin pod")
+            return min(offered, key=lambda name: ("/mig-" not in name, name))
+
+        async with running(cache):
+            return await until_passing(check, patience=_PLUGIN_PATIENCE, alarm=alarm)

@@ -1,0 +1,43 @@
+"""Repeating a check until it passes, and saying meanwhile what is in its way."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from gpuop.logs import log
+from gpuop.node.alarm import Alarm
+from gpuop.node.program import Failure
+
+T = TypeVar("T")
+
+_REMINDER_SECONDS = 60
+
+
+async def until_passing(
+    check: Callable[[], Awaitable[T]],
+    *,
+    patience: float = math.inf,
+    watch: Sequence[Path] = (),
+    alarm: Alarm | None = None,
+    longest_pause: float = _REMINDER_SECONDS,
+) -> T:
+    """Tries again at once on a file event or the alarm. Pauses grow, and are for what has no event: a module's load."""
+    alarm, began = alarm or Alarm(), time.monotonic()
+    said, said_at, pause = "", 0.0, 0.05
+    while True:
+        if watch and patience:
+            alarm.watch(*watch)
+        try:
+            return await check()
+        except Failure as error:
+            now = time.monotonic()
+            if now - began >= patience:
+                raise
+            if str(error) != said or now - said_at > _REMINDER_SECONDS:
+                pause = pause if str(error) == said else 0.05
+                said, said_at = str(error), now
+                log.info(f"waiting: {error}", seconds=round(now - began))
+        pause = min(pause * 1.5, max(longest_pause, 0.1))
+        await alarm.wait(min(pause, began + patience - now))

@@ -1,0 +1,82 @@
+"""A test pod that runs our CUDA kernel the way a user's pod would get its GPU."""
+
+from gpuop.kube.cache import Cache
+from gpuop.kube.client import Client, Object
+from gpuop.kube.resources import DAEMON_SETS, PODS
+from gpuop.node.alarm import Alarm
+from gpuop.node.own_node import connected, running
+from gpuop.node.program import Failure
+from gpuop.node.validator.cluster import PROGRAM
+from gpuop.node.validator.settings import ValidatorSettings
+from gpuop.node.validator.waiting import until_passing
+
+_VALIDATOR = "nvidia-operator-validator"
+_PATIENCE = 300
+
+
+async def run_workload(settings: ValidatorSettings, resource: str = "") -> None:
+    """With a resource the pod asks the device plugin for it; without, the runtime injects every GPU."""
+    settings.require("node_name", "namespace", "validator_image")
+    async with connected(PROGRAM, settings.kubeconfig) as client:
+        pod = _pod(settings, resource, await client.get(DAEMON_SETS, _VALIDATOR, settings.namespace))
+        selectors = {
+            "labelSelector": f"app={pod['metadata']['labels']['app']}",
+            "fieldSelector": f"spec.nodeName={settings.node_name}",
+        }
+        for earlier in await client.list_all(PODS, settings.namespace, **selectors):
+            await client.delete(PODS, earlier, gracePeriodSeconds=0)
+        await _until_succeeded(client, settings.namespace, (await client.create(PODS, pod))["metadata"]["name"])
+
+
+async def _until_succeeded(client: Client, namespace: str, name: str) -> None:
+    alarm = Alarm()
+    cache = Cache(
+        client, PODS, lambda pod: dict(pod["status"]), lambda *_: alarm.ring(), namespace=namespace, name=name
+    )
+
+    async def check() -> str:
+        status = cache.items.get(name, {"phase": "deleted"})
+        if status.get("phase") in ("Succeeded", "Failed", "deleted"):
+            return f"{status['phase']} {status.get('message', '')}".strip()
+        states = [each.get("state", {}).get("waiting", {}) for each in status.get("initContainerStatuses", ())]
+        why = next((f" ({state['reason']})" for state in states if state.get("reason")), "")
+        raise Failure(
+            f"the test pod {name} is {status.get('phase')}{why}; see: kubectl -n {namespace} describe pod {name}"
+        )
+
+    async with running(cache):
+        outcome = await until_passing(check, patience=_PATIENCE, alarm=alarm)
+    if not outcome.startswith("Succeeded"):
+        raise Failure(f"the test pod {name} did not succeed: {outcome}")
+
+
+def _pod(settings: ValidatorSettings, resource: str, daemonset: Object | None) -> Object:
+    app, check = ("nvidia-device-plugin-validator", "plugin") if resource else ("nvidia-cuda-validator", "cuda")
+    template = daemonset["spec"]["template"]["spec"] if daemonset else {"containers": [{}]}
+    resources = template["containers"][0].get("resources", {})
+    common = {
+        "image": settings.validator_image,
+        "imagePullPolicy": settings.validator_image_pull_policy or "IfNotPresent",
+        "resources": resources,
+        "securityContext": {"allowPrivilegeEscalation": False},
+    }
+    kernel = common | {"name": f"{check}-validation", "command": ["nvidia-validator", "--component=kernel"]}
+    metadata: Object = {"generateName": f"{app}-", "namespace": settings.namespace, "labels": {"app": app}}
+    if resource:
+        kernel["resources"] = resources | {"limits": resources.get("limits", {}) | {resource: "1"}}
+    else:
+        kernel |= {"securityContext": {"privileged": True}, "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}
+        metadata["annotations"] = {"nvidia.cdi.k8s.io/container.cuda-validation": "management.nvidia.com/gpu=all"}
+    if daemonset:
+        metadata["ownerReferences"] = daemonset["metadata"].get("ownerReferences", [])
+    spec = {
+        "nodeName": settings.node_name,
+        "restartPolicy": "OnFailure",
+        "serviceAccountName": _VALIDATOR,
+        "tolerations": template.get("tolerations", []),
+        "imagePullSecrets": [{"name": each} for each in settings.validator_image_pull_secrets],
+        "runtimeClassName": settings.validator_runtime_class or None,
+        "initContainers": [kernel],
+        "containers": [common | {"name": app, "command": ["true"]}],
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

@@ -1,0 +1,53 @@
+"""A simulated `nvidia-ctk cdi generate`, with the real one's flags and its way with lost and MIG-enabled GPUs."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+
+parser = argparse.ArgumentParser()
+parser.add_argument("command", nargs=2, choices=["cdi", "generate"])
+for flag in ("format", "vendor", "class", "driver-root", "dev-root", "nvidia-cdi-hook-path"):
+    parser.add_argument(f"--{flag}", required=True, dest=flag)
+for flag in ("device-id", "device-name-strategy", "feature-flag", "disable-hook"):
+    parser.add_argument(f"--{flag}", action="append", default=[], dest=flag)
+parser.add_argument("--mode")
+given = vars(parser.parse_args())
+state = Path(os.environ.get("STANDIN_GPUS", "/run/standin-gpus"))
+
+
+def nodes(*paths):
+    root = given["dev-root"].rstrip("/")
+    return [{"path": path, "hostPath": root + path} for path in paths if Path(root + path).exists()]
+
+
+def gpus():
+    if any(state.glob("*.lost")) and not given["device-id"]:
+        sys.exit("failed to generate CDI spec: error getting device handle: GPU is lost")
+    for file in sorted(path for path in state.glob("gpu*") if not path.suffix):
+        facts = dict(line.split(" ", 1) for line in file.read_text().splitlines())
+        uuids = [value for key, value in facts.items() if key.endswith("uuid")]
+        wanted = given["device-id"] or uuids[facts.get("mig") == "1 1" :]
+        yield from ((uuid, f"/dev/nvidia{facts['minor']}") for uuid in uuids if uuid in wanted)
+
+
+features = {"gdrcopy": "/dev/gdrdrv", "gds": "/dev/nvidia-fs0", "mofed": "/dev/infiniband/rdma_cm"}
+listed = [("all", features[given["mode"]])] if given["mode"] else [*gpus(), ("all", "/dev/nvidiactl")]
+devices = [{"name": name, "containerEdits": {"deviceNodes": nodes(path)}} for name, path in listed]
+if not all(device["containerEdits"]["deviceNodes"] for device in devices):
+    sys.exit("invalid CDI Spec: invalid device, empty device edits")
+root = Path(given["driver-root"])
+files = [*root.glob("usr/lib/*/lib*.so.1"), *root.glob("usr/bin/nvidia-*")]
+hook = {"hookName": "createContainer", "path": given["nvidia-cdi-hook-path"], "args": ["hook", "update-ldcache"]}
+common = {
+    "env": ["NVIDIA_VISIBLE_DEVICES=void"],
+    "deviceNodes": nodes("/dev/nvidiactl"),
+    "mounts": [
+        {"hostPath": str(file), "containerPath": f"/{file.relative_to(root)}", "options": ["ro", "rbind"]}
+        for file in files
+    ],
+    "hooks": [] if "update-ldcache" in given["disable-hook"] else [hook],
+}
+kind = f"{given['vendor']}/{given['class']}"
+print(json.dumps({"cdiVersion": "0.5.0", "kind": kind, "devices": devices, "containerEdits": common}))
