@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint format constraints
+.PHONY: demo test bench-plugin lint format constraints
 
 demo: $(INSTALLED)
 	$(BIN)/gpuop demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+bench-plugin: $(INSTALLED)
+	$(BIN)/python -m bench.plugin $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

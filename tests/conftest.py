@@ -30,5 +30,13 @@ def cluster(layout, tmp_path, request):
 @pytest.fixture
 def boot():
     """Makes a simulated node from the name of a machine in standins/machines.yaml."""
-    with ExitStack() as nodes:
-        yield lambda *arguments, **options: nodes.enter_context(simulated_node(*arguments, **options))
+    with ExitStack() as cleanup:
+        nodes = []
+
+        def make(*arguments, **options):
+            nodes.append(cleanup.enter_context(simulated_node(*arguments, **options)))
+            return nodes[-1]
+
+        yield make
+        for program in (program for node in nodes for program in node.programs):
+            print(f"--- {program.process.args}", *program.lines()[-25:], sep="\n")

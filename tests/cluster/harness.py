@@ -4,31 +4,33 @@ import subprocess
 import time
 
 from gpuop.controller.view import OUR_KINDS
+from gpuop.kube.resources import NODE_FEATURES, SERVICE_MONITORS
 from gpuop.model import names
 from gpuop.sandbox import tools
 from gpuop.sandbox.admin import Admin, wait_for
-from gpuop.sandbox.operator_process import OperatorProcess, grant_access, operator_writes
+from gpuop.sandbox.operator_process import OperatorProcess, grant_access, kubeconfig_for, operator_writes
 from tests.helpers import node, policy
 
 POLICY = "cluster-policy"
-SERVICE_MONITOR_CRD = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": names.SERVICE_MONITOR_CRD},
-    "spec": {
-        "group": "monitoring.coreos.com",
-        "scope": "Namespaced",
-        "names": {"kind": "ServiceMonitor", "plural": "servicemonitors"},
-        "versions": [
-            {
-                "name": "v1",
-                "served": True,
-                "storage": True,
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
-            }
-        ],
-    },
-}
+
+
+def open_crd(resource):
+    group, version = resource.api_version.split("/")
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{resource.plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": resource.kind, "plural": resource.plural},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+SERVICE_MONITOR_CRD = open_crd(SERVICE_MONITORS)
 
 
 class Cluster(Admin):
@@ -46,10 +48,10 @@ class Cluster(Admin):
             self.operators[-1].wait_for_entry(until)
         return self.operators[-1]
 
-    def install(self, spec=None, objects=None, *flags, state="ready"):
+    def install(self, spec=None, objects=None, *flags, state="ready", env=None):
         for manifest in (*([node()] if objects is None else objects), policy(spec)):
             self.create(manifest)
-        operator = self.start_operator(*flags)
+        operator = self.start_operator(*flags, env=env)
         self.wait_for_status(state=state)
         return operator
 
@@ -101,8 +103,15 @@ class Cluster(Admin):
         uid = self.get("ClusterPolicy", POLICY)["metadata"]["uid"]
         return [each for each in self.all("Event", namespace="default") if each["involvedObject"].get("uid") == uid]
 
-    def trail(self):
-        return operator_writes(self)
+    def trail(self, account="gpu-operator"):
+        return operator_writes(self, account)
+
+    def kubeconfig_of(self, pod):
+        return str(kubeconfig_for(self, pod["spec"]["serviceAccountName"]))
+
+    def serve_node_features(self):
+        name = self.apply(open_crd(NODE_FEATURES))["metadata"]["name"]
+        self.kubectl("wait", "--for=condition=Established", f"crd/{name}")
 
     def writes_during(self, action=lambda: None):
         """Silence has no event to wait for, so this listens for longer than the operator ever holds a write back."""

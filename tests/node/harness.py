@@ -94,14 +94,16 @@ class Node:
     def install_script(self, path, name):
         self.install(path, f"#!{sys.executable} -IS\n{(HERE / name).read_text()}")
 
-    def run(self, name, *arguments, config=None, prefix=(), **env):
+    def run(self, name, *arguments, prefix=(), **settings):
+        return self.spawn([*prefix, PROGRAMS / name, *arguments], **settings)
+
+    def spawn(self, command, config=None, **env):
         """Each program has its own copy of the config, as each pod has. A variable set to None is left out."""
         number = len(self.programs)
         if config is not None:
             self.write(f"config/{number}.yaml", config if isinstance(config, str) else yaml.safe_dump(config))
             env = {"CONFIG_FILE": f"/config/{number}.yaml"} | env
         env = {key: value for key, value in (self.env | env).items() if value is not None}
-        command = [*prefix, PROGRAMS / name, *arguments]
         program = Program(command, env, self.root / f"{number}.log", self.root / f"config/{number}.yaml")
         self.programs.append(program)
         return program
@@ -121,7 +123,6 @@ class Node:
         for program in self.programs:
             program.process.kill()
             program.process.wait()
-            print(f"--- {program.process.args}", *program.lines()[-25:], sep="\n")
         for file in self.root.glob("mps/*/*/pipe/state.json"):
             with suppress(OSError, TypeError):
                 pid = json.loads(file.read_text())["pid"]

@@ -210,3 +210,26 @@ def test_default_mig_layouts_fit_each_model():
     assert devices("all-1g.10gb", "2330") == [{"1g.10gb": 7}]
     assert devices("all-2g.12gb", "20B7") == [{"2g.12gb": 2}]
     assert devices("all-balanced", "2901") == [{"1g.23gb": 2, "2g.45gb": 1, "3g.90gb": 1}]
+
+
+def test_native_puts_our_image_wherever_a_program_of_ours_runs():
+    spec = {
+        "devicePlugin": {"config": {"name": "c"}, "mps": {"shmSize": "4Gi"}},
+        "nodeStatusExporter": {"enabled": True},
+    }
+    nodes, maps = [node(labels={"nvidia.com/mps.capable": "true"})], {"c": {}}
+
+    def images(rendered):
+        pods = [each["spec"]["template"]["spec"] for (kind, _), each in rendered.objects.items() if kind == "DaemonSet"]
+        return [each["image"] for pod in pods for each in (*pod.get("initContainers", ()), *pod["containers"])]
+
+    theirs = Rendered(spec, nodes, maps)
+    ours = Rendered(spec | {"nodePrograms": "native"}, nodes, maps, {"GPUOP_IMAGE": "gpuop:1"})
+    replaced = ("k8s-device-plugin:", "gpu-operator:")
+    assert images(ours) == ["gpuop:1" if any(each in image for each in replaced) else image for image in images(theirs)]
+    assert env(ours.pod("nvidia-device-plugin-mps-control-daemon"), "mps-control-daemon-mounts") == {
+        "MPS_SHM_SIZE": "4Gi"
+    }
+    assert (theirs.reasons, ours.reasons) == (["SettingIgnored"], [])
+    unknown = Rendered({"nodePrograms": "native"})
+    assert (unknown.reasons, unknown.names("DaemonSet")) == (["OwnImageUnknown"], {f"{DRIVER}-ubuntu24.04"})

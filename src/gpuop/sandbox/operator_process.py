@@ -20,14 +20,18 @@ def grant_access(admin: Admin) -> Path:
     """Creates the operator's account and roles, and returns a kubeconfig for that account."""
     for manifest in operator_access(admin.namespace):
         admin.apply(manifest)
-    kubeconfig = admin.layout.directory / f"operator-{admin.namespace}.kubeconfig"
-    write_kubeconfig(kubeconfig, cluster_of(admin.layout.kubeconfig), admin.token_for(ACCOUNT), admin.namespace)
+    return kubeconfig_for(admin, ACCOUNT)
+
+
+def kubeconfig_for(admin: Admin, account: str) -> Path:
+    kubeconfig = admin.layout.directory / f"{admin.namespace}.{account}.kubeconfig"
+    write_kubeconfig(kubeconfig, cluster_of(admin.layout.kubeconfig), admin.token_for(account), admin.namespace)
     return kubeconfig
 
 
-def operator_writes(admin: Admin) -> AuditTrail:
+def operator_writes(admin: Admin, account: str = ACCOUNT) -> AuditTrail:
     """From now on."""
-    return AuditTrail(admin.layout.audit_log, f"system:serviceaccount:{admin.namespace}:{ACCOUNT}")
+    return AuditTrail(admin.layout.audit_log, f"system:serviceaccount:{admin.namespace}:{account}")
 
 
 class OperatorProcess:
