@@ -1,5 +1,6 @@
 """Brings the node's control daemons and compute modes to what the config asks, and keeps them there."""
 
+import asyncio
 import math
 from collections.abc import Sequence
 
@@ -43,12 +44,7 @@ class Daemon:
 
     async def step(self) -> float:
         """The seconds until the next."""
-        for resource in sorted(self._serving):
-            if not await self._control(resource).answers(_PROBE_SECONDS):
-                log.warning("the control daemon does not answer; starting it again", resource=resource)
-                self._serving.remove(resource)
-                self._control(resource).started_mark.unlink(missing_ok=True)
-                await self._announce()
+        await asyncio.gather(*map(self._probe, sorted(self._serving)))
         await self._announce()
         waits = [
             await self._retire(name) for name, share in list(self._claims.items()) if share != self.wanted.get(name)
@@ -66,6 +62,12 @@ class Daemon:
         refusals = [await self._release(resource) for resource in list(self._claims)]
         if any(refusals):
             raise Failure("; ".join(filter(None, refusals)))
+
+    async def _probe(self, resource: str) -> None:
+        if not await self._control(resource).answers(_PROBE_SECONDS):
+            log.warning("the control daemon does not answer; starting it again", resource=resource)
+            self._serving.remove(resource)
+            self._control(resource).started_mark.unlink(missing_ok=True)
 
     async def _announce(self) -> None:
         confirmed = {name: self._claims[name] for name in self._serving if self._claims[name] == self.wanted.get(name)}
