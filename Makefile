@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test bench-plugin lint format constraints
+.PHONY: demo test bench-plugin lint format chart constraints
 
 demo: $(INSTALLED)
 	$(BIN)/gpuop demo
@@ -23,6 +23,10 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+# Rewrites the chart's generated files from the models.
+chart: $(INSTALLED)
+	$(BIN)/python -m charts.generate
 
 # Pins the newest versions that pyproject.toml allows.
 constraints:

@@ -1,8 +1,25 @@
 import sys
+from typing import Annotated
+
+import typer
+
+from gpuop.cli.options import Context, Kubeconfig
+from gpuop.cli.terminal import tell
 
 
-def crds() -> None:
+def crds(
+    apply: Annotated[bool, typer.Option("--apply", help="Create or update them in the cluster instead.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
     """Print the CustomResourceDefinitions."""
+    if apply:
+        from gpuop.cli.cluster import with_cluster
+        from gpuop.lifecycle.crds import apply_crds
+
+        for name in with_cluster(kubeconfig, context, apply_crds):
+            tell(f"{name} is up to date")
+        return
     from gpuop.model.crds import custom_resource_definitions
     from gpuop.model.yaml_text import dump_documents
 

@@ -10,7 +10,7 @@ from gpuop.decide.moves import without_early_moves
 from gpuop.decide.node_plan import NodePlan
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError
-from gpuop.kube.node_patch import Edit, patch_node, pointer
+from gpuop.kube.node_patch import Edit, patch_node, pointer, removal_of_taint
 from gpuop.kube.queue import WorkQueue
 from gpuop.kube.resources import DAEMON_SETS, NODES
 from gpuop.logs import log
@@ -41,7 +41,7 @@ class NodeWriter:
             plan = without_early_moves(whole, node, self._picture.stack, self._view.ours[DAEMON_SETS.kind].items)
         if plan is not whole:
             self._held.add(name)
-        if node and (plan.labels or plan.annotations):
+        if node and plan.needs_write:
             await self._write(node, plan)
         if self._refused.pop(name, None):
             self._on_problem()
@@ -61,6 +61,7 @@ class NodeWriter:
                 node.name,
                 conditions,
                 is_first=names.GPU_PRESENT not in node.labels,
+                more_steps=removal_of_taint([taint.key for taint in node.taints], plan.lifted_taint),
                 labels=Edit(node.labels or None, plan.labels),
                 annotations=Edit(node.annotations if node.has_annotations else None, plan.annotations),
             )

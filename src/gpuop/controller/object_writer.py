@@ -119,7 +119,7 @@ class ObjectWriter:
         except ApiError as error:
             if error.status != 422:
                 raise
-            if key.kind.endswith("Binding"):
+            if key.kind.endswith("RoleBinding"):
                 # Its role cannot be changed. One that was made anew by hand lacks our label, so look it up.
                 live = await self._client.get(resource, key.name, self._namespace.name)
                 if live is None or live["roleRef"] == wanted["roleRef"]:
@@ -137,7 +137,7 @@ class ObjectWriter:
     def _awaits_its_role(self, key: ObjectKey) -> bool:
         """Without the bind verb, the server takes a binding only once its role exists."""
         role = ObjectKey(key.kind.removesuffix("Binding"), key.name)
-        return role != key and self._action(role) == Action.CREATE
+        return key.kind.endswith("RoleBinding") and self._action(role) == Action.CREATE
 
     async def _policy_stands(self) -> bool:
         """Kinds lag independently: the garbage collector's work can reach us before the policy's deletion."""

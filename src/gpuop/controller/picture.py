@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from gpuop.controller.settings import Settings
 from gpuop.controller.view import Changed, View
 from gpuop.decide.fleet import Pools, Tally
-from gpuop.decide.health import Workload, assess, workloads_of
-from gpuop.decide.moves import established_injection
+from gpuop.decide.health import Workload, assess, is_open_for_work, workloads_of
 from gpuop.decide.node_plan import NodePlan, plan_node
 from gpuop.decide.policies import active_policy
-from gpuop.kube.resources import DAEMON_SETS, SERVICE_MONITORS
+from gpuop.decide.settled import settled_by
+from gpuop.kube.resources import ADMISSION_POLICIES, DAEMON_SETS, SERVICE_MONITORS
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
 from gpuop.model.policy import InvalidPolicy, PolicySpec, parse_spec
@@ -58,7 +58,14 @@ class Picture:
     def plan_for(self, node: Node) -> NodePlan:
         if self.spec is None:
             return NodePlan()
-        return plan_node(self.spec, node, datetime.now(UTC), self._settings.gpu_grace)
+        plan = plan_node(self.spec, node, datetime.now(UTC), self._settings.gpu_grace)
+        if self._is_starting(node.name) and plan.placement and is_open_for_work(node, self._view.pods_on(node.name)):
+            return replace(plan, lifted_taint=self.spec.startup_taint)
+        return plan
+
+    def _is_starting(self, name: str) -> bool:
+        node = self._view.nodes.items.get(name)
+        return bool(node and self.spec and any(taint.key == self.spec.startup_taint for taint in node.taints))
 
     def refresh(self, changed: Changed) -> Work:
         policy = active_policy(self._view.policies.items.values())
@@ -69,6 +76,7 @@ class Picture:
             return Work([], [])
 
         pools_before = self.pools.in_use
+        changed.nodes.update(filter(self._is_starting, changed.pods_on))
         nodes = [name for name in sorted(changed.nodes) if self._replan(name)]
         objects = list(changed.objects)
         if self._rebuild(self.spec, policy, changed.config_maps) or self.pools.in_use != pools_before:
@@ -103,7 +111,7 @@ class Picture:
         else:
             self._plans.pop(name, None)
             self.tally.remove(name)
-        return bool(plan.labels or plan.annotations or plan.revisit_at)
+        return bool(plan.needs_write or plan.revisit_at)
 
     def _rebuild(self, spec: PolicySpec, policy: Manifest, config_maps_changed: bool) -> bool:
         view, before = self._view, self._site
@@ -114,7 +122,8 @@ class Picture:
             config_maps=before.config_maps if before else {},
             environment=self._settings.environment,
             has_service_monitors=view.ours[SERVICE_MONITORS.kind].is_served,
-            established_injection=established_injection(view.ours[DAEMON_SETS.kind].items.values()),
+            has_admission_policies=view.ours[ADMISSION_POLICIES.kind].is_served,
+            settled=settled_by(view.ours[DAEMON_SETS.kind].items.values()),
         )
         if config_maps_changed or before is None:
             site = replace(site, config_maps=dict(view.config_maps.items))

@@ -19,7 +19,10 @@ from gpuop.model.problems import Problem
 from gpuop.operands.stack import ObjectKey
 
 POLICIES = resources.Resource("nvidia.com/v1", "ClusterPolicy", "clusterpolicies", namespaced=False)
+DRIVERS = resources.Resource("nvidia.com/v1alpha1", "NVIDIADriver", "nvidiadrivers", namespaced=False)
+_OPTIONAL_KINDS = (resources.ADMISSION_POLICIES, resources.ADMISSION_BINDINGS, resources.SERVICE_MONITORS)
 OUR_KINDS = (
+    *_OPTIONAL_KINDS,
     resources.SERVICE_ACCOUNTS,
     resources.ROLES,
     resources.ROLE_BINDINGS,
@@ -28,7 +31,6 @@ OUR_KINDS = (
     resources.CONFIG_MAPS,
     resources.RUNTIME_CLASSES,
     resources.SERVICES,
-    resources.SERVICE_MONITORS,
     resources.DAEMON_SETS,
 )
 
@@ -67,7 +69,7 @@ class View:
                 namespace=namespace,
                 # Every RuntimeClass, to see one of the same name that is not ours.
                 labels="" if each == resources.RUNTIME_CLASSES else names.OPERAND,
-                optional=each == resources.SERVICE_MONITORS,
+                optional=each in _OPTIONAL_KINDS,
             )
             for each in OUR_KINDS
         }

@@ -10,6 +10,7 @@ from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node, Taint
 from gpuop.model.pods import Pod, PodState
 from gpuop.model.problems import Problem
+from gpuop.operands import validator
 from gpuop.operands.stack import ObjectKey, Stack
 
 
@@ -80,6 +81,11 @@ def assess(node: Node, plan: NodePlan, workloads: Sequence[Workload], pods: Iter
     elif faults and all(problem.warning for problem in problems):
         problems.append(min(faults, key=lambda fault: fault[0])[1])
     return NodeHealth(tuple(desired), tuple(ready), tuple(problems))
+
+
+def is_open_for_work(node: Node, pods: Iterable[Pod]) -> bool:
+    is_validated = any(pod.state == PodState.READY and pod.daemonset.startswith(validator.NAME) for pod in pods)
+    return is_validated and node.offers_gpus
 
 
 # A pod that merely waits, or is merely old, is the last thing to blame.

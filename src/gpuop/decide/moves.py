@@ -1,28 +1,17 @@
 """Moving a node between DaemonSets without leaving it with none."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from gpuop.decide.drift import intent_of
 from gpuop.decide.node_plan import POOL_LABELS, NodePlan
-from gpuop.model import names
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
-from gpuop.model.pools import Injection
 from gpuop.operands.stack import Stack
 
 
 def _selector(daemonset: Manifest | None) -> Mapping[str, str]:
     return daemonset["spec"]["template"]["spec"].get("nodeSelector", {}) if daemonset else {}
-
-
-def established_injection(daemonsets: Iterable[Manifest]) -> Injection | None:
-    """What the DaemonSets with plain names serve today. Any one of them, or of their copies, tells."""
-    for daemonset in sorted(daemonsets, key=lambda each: names.POOL in each["metadata"]["labels"]):
-        if (served := _selector(daemonset).get(names.INJECTION)) in tuple(Injection):
-            is_copy = names.POOL in daemonset["metadata"]["labels"]
-            return next(each for each in Injection if (each == served) != is_copy)
-    return None
 
 
 def without_early_moves(plan: NodePlan, node: Node, stack: Stack, live: Mapping[str, Manifest]) -> NodePlan:

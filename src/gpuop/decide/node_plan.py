@@ -40,6 +40,11 @@ class NodePlan:
     """None where no operand should run."""
     problems: tuple[Problem, ...] = ()
     revisit_at: datetime | None = None
+    lifted_taint: str | None = None
+
+    @property
+    def needs_write(self) -> bool:
+        return bool(self.labels or self.annotations or self.lifted_taint)
 
     def label(self, node: Node, key: str) -> str | None:
         """A label's value once the plan is carried out."""

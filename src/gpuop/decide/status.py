@@ -22,7 +22,7 @@ _PASSING = ("PodMissing", "PodNotReady", "RollingOut", "OperandPaused", "ObjectP
 NO_DISCOVERY = Problem(
     "NFDLabelsMissing",
     "No node has labels from Node Feature Discovery, so no GPU can be found.",
-    "Install Node Feature Discovery with its pci, system and kernel sources.",
+    "Set spec.discovery.builtin and see that its pods run, or install Node Feature Discovery.",
     warning=True,
 )
 

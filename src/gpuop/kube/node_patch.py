@@ -1,6 +1,6 @@
 """Changes a node's labels and annotations in one write that cannot overwrite what we have not seen."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuop.kube.client import Client, Object
@@ -17,7 +17,12 @@ class Edit:
 
 
 async def patch_node(
-    client: Client, name: str, conditions: Mapping[str, str | None], is_first: bool, **edits: Edit
+    client: Client,
+    name: str,
+    conditions: Mapping[str, str | None],
+    is_first: bool,
+    more_steps: Sequence[Object] = (),
+    **edits: Edit,
 ) -> Object:
     """`conditions` maps further paths under metadata, `uid` among them, to the values that they must have.
 
@@ -26,14 +31,23 @@ async def patch_node(
     """
     edits = {section: edit for section, edit in edits.items() if edit.changes}
     only_adds = all(key not in (edit.seen or ()) for edit in edits.values() for key in edit.changes)
-    if is_first and only_adds and any(edit.seen is None for edit in edits.values()):
+    if is_first and not more_steps and only_adds and any(edit.seen is None for edit in edits.values()):
         # A JSON patch cannot add to a map that may or may not exist by now. An unforced apply can,
         # but a second one would remove what the first added.
         metadata = {"name": name, "uid": conditions["uid"]} | {key: dict(edit.changes) for key, edit in edits.items()}
         return await client.apply(NODES, {"apiVersion": "v1", "kind": "Node", "metadata": metadata}, force=False)
     tests = [{"op": "test", "path": f"/metadata/{path}", "value": value} for path, value in conditions.items()]
     steps = [step for section, edit in edits.items() for step in _steps(section, edit)]
-    return await client.patch(NODES, name, tests + steps)
+    return await client.patch(NODES, name, [*tests, *steps, *more_steps])
+
+
+def removal_of_taint(keys_seen: Sequence[str], key: str | None) -> list[Object]:
+    paths = [f"/spec/taints/{index}" for index, each in reversed(list(enumerate(keys_seen))) if each == key]
+    return [
+        step
+        for path in paths
+        for step in ({"op": "test", "path": f"{path}/key", "value": key}, {"op": "remove", "path": path})
+    ]
 
 
 def pointer(section: str, key: str) -> str:

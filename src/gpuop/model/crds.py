@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from gpuop.model.names import Manifest
+from gpuop.model.nvidia_driver import NvidiaDriverSpec
 from gpuop.model.policy import PolicySpec
 from gpuop.model.status import PolicyStatus
 
@@ -39,6 +40,13 @@ def structural_schema(model: type[BaseModel]) -> Manifest:
 
 
 def custom_resource_definitions() -> list[Manifest]:
+    return [
+        _definition("ClusterPolicy", "clusterpolicies", "v1", PolicySpec),
+        _definition("NVIDIADriver", "nvidiadrivers", "v1alpha1", NvidiaDriverSpec, "nvd", "nvdriver", "nvdrivers"),
+    ]
+
+
+def _definition(kind: str, plural: str, version: str, spec: type[BaseModel], *short_names: str) -> Manifest:
     columns = [
         ("Status", "string", ".status.state"),
         ("Ready", "integer", ".status.gpuNodes.ready"),
@@ -50,32 +58,26 @@ def custom_resource_definitions() -> list[Manifest]:
         "apiVersion": {"type": "string"},
         "kind": {"type": "string"},
         "metadata": {"type": "object"},
-        "spec": structural_schema(PolicySpec),
+        "spec": structural_schema(spec),
         "status": structural_schema(PolicyStatus),
     }
-    version = {
-        "name": "v1",
+    served = {
+        "name": version,
         "served": True,
         "storage": True,
         "subresources": {"status": {}},
         "additionalPrinterColumns": [{"name": n, "type": t, "jsonPath": path} for n, t, path in columns],
         "schema": {"openAPIV3Schema": {"type": "object", "properties": properties}},
     }
-    return [
-        {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": "clusterpolicies.nvidia.com"},
-            "spec": {
-                "group": "nvidia.com",
-                "scope": "Cluster",
-                "names": {
-                    "kind": "ClusterPolicy",
-                    "listKind": "ClusterPolicyList",
-                    "plural": "clusterpolicies",
-                    "singular": "clusterpolicy",
-                },
-                "versions": [version],
-            },
-        }
-    ]
+    names: Manifest = {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.nvidia.com"},
+        "spec": {
+            "group": "nvidia.com",
+            "scope": "Cluster",
+            "names": names | ({"shortNames": list(short_names)} if short_names else {}),
+            "versions": [served],
+        },
+    }

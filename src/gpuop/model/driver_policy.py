@@ -6,10 +6,10 @@ from pydantic import Field
 
 from gpuop.model.fields import Block, CountOrPercentage, Name, Text, default_if_empty
 from gpuop.model.pod_fields import ProbeTiming
-from gpuop.model.policy_blocks import DriverManager, Image, Named, OnByDefault, WithEnv
+from gpuop.model.policy_blocks import DriverManager, Image, Named, Program, WithEnv
 
 
-class PerOs(Block):
+class ByOs(Block):
     by_os: dict[Text, Name] = Field(
         {},
         alias="byOS",
@@ -21,11 +21,11 @@ class PerOs(Block):
         return self.by_os.get(os_tag, self.by_os.get(os_id, plain))
 
 
-class RepoConfig(PerOs):
+class RepoConfig(ByOs):
     config_map_name: Name = ""
 
 
-class CertConfig(PerOs):
+class CertConfig(ByOs):
     name: Name = ""
 
 
@@ -69,21 +69,27 @@ class UpgradePolicy(Block):
     wait_for_completion: WaitForCompletion = WaitForCompletion()
 
 
-class Driver(OnByDefault):
+class DriverSettings(Program):
+    """What a ClusterPolicy's driver block and an NVIDIADriver have in common."""
+
     kernel_module_type: Annotated[Literal["auto", "open", "proprietary"], default_if_empty("auto")] = "auto"
     secret_env: Name = ""
-    use_nvidia_driver_crd: bool = Field(False, alias="useNvidiaDriverCRD")
     use_open_kernel_modules: bool = False
     use_precompiled: bool = False
     cert_config: CertConfig = CertConfig()
     kernel_module_config: Named = Named()
-    licensing_config: Licensing = Licensing()
     liveness_probe: ProbeTiming = ProbeTiming()
     manager: DriverManager = DriverManager()
     rdma: Rdma = Rdma()
     readiness_probe: ProbeTiming = ProbeTiming()
-    repo_config: RepoConfig = RepoConfig()
     startup_probe: ProbeTiming = ProbeTiming()
+
+
+class Driver(DriverSettings):
+    enabled: bool = True
+    use_nvidia_driver_crd: bool = Field(False, alias="useNvidiaDriverCRD")
+    licensing_config: Licensing = Licensing()
+    repo_config: RepoConfig = RepoConfig()
     upgrade_policy: UpgradePolicy = UpgradePolicy()
     virtual_topology: VirtualTopology = VirtualTopology()
 

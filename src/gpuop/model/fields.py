@@ -59,7 +59,7 @@ def _without_final_slash(path: str) -> str:
     return path.rstrip("/") or path[:1]
 
 
-def default_if_empty(default: str) -> BeforeValidator:
+def default_if_empty(default: str | None) -> BeforeValidator:
     """NVIDIA's operator reads an empty string as unset, and its chart writes many."""
     return BeforeValidator(lambda value: default if value == "" else value)
 

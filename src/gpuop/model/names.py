@@ -8,6 +8,7 @@ Manifest = dict[str, Any]
 
 DEFAULT_NAMESPACE = "gpu-operator"
 FIELD_MANAGER = "gpuop"
+DISCOVERY = "gpuop-discovery"
 LEASE = "53822513.nvidia.com"
 SERVICE_MONITOR_CRD = "servicemonitors.monitoring.coreos.com"
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
@@ -36,12 +37,14 @@ DRIVER_POOL = "gpuop.io/driver-pool"
 TOOLKIT_POOL = "gpuop.io/toolkit-pool"
 INJECTION = "gpuop.io/injection"
 DISCOVERED = "gpuop.io/discovered"
+DISCOVERY_LABELS = "gpuop.io/discovery-labels"
 NO_GPU_SINCE = "gpuop.io/no-gpu-since"
 
 # On our objects and their pods.
 OPERAND = "gpuop.io/operand"
 POOL = "gpuop.io/pool"
 INTENT = "gpuop.io/intent"
+GATE_IMAGE = "gpuop.io/gate-image"
 DRIVER_DIGEST = "gpuop.io/driver-digest"
 
 

@@ -37,6 +37,7 @@ class Node:
     """Whether it has any at all; `annotations` holds only those that concern us."""
     taints: tuple[Taint, ...] = ()
     ready: bool = True
+    offers_gpus: bool = False
     runtime: str = ""
     kernel: str = ""
     architecture: str = ""
@@ -61,6 +62,7 @@ class Node:
                 condition["type"] == "Ready" and condition["status"] != "True"
                 for condition in status.get("conditions") or ()
             ),
+            offers_gpus=any(gpu_counts(status.get("allocatable") or {}).values()),
             runtime=sys.intern(info.get("containerRuntimeVersion", "")),
             kernel=sys.intern(info.get("kernelVersion", "")),
             architecture=sys.intern(info.get("architecture", "")),

@@ -10,6 +10,7 @@ from gpuop.model.fields import (
     Block,
     CountOrPercentage,
     HostPath,
+    LabelKey,
     Labels,
     Name,
     Passthrough,
@@ -105,6 +106,10 @@ class DevicePlugin(OnByDefault):
     mps: Mps = Mps()
 
 
+class Discovery(Block):
+    builtin: bool = Field(False, description="Run gpuop's own node discovery, in place of Node Feature Discovery.")
+
+
 class HostPaths(Block):
     driver_install_dir: Annotated[HostPath, default_if_empty(DRIVER_ROOT)] = DRIVER_ROOT
     kubelet_root_dir: Annotated[HostPath, default_if_empty(KUBELET_ROOT)] = KUBELET_ROOT
@@ -194,6 +199,7 @@ class PolicySpec(Block):
     dcgm: Dcgm = Dcgm(enabled=False)
     dcgm_exporter: DcgmExporter = DcgmExporter()
     device_plugin: DevicePlugin = DevicePlugin()
+    discovery: Discovery = Discovery()
     driver: Driver = Driver()
     gdrcopy: DriverSidecar = DriverSidecar()
     gds: DriverSidecar = DriverSidecar()
@@ -212,6 +218,9 @@ class PolicySpec(Block):
     psp: Switch = Switch()
     sandbox_device_plugin: OffByDefault = OffByDefault()
     sandbox_workloads: SandboxWorkloads = SandboxWorkloads()
+    startup_taint: Annotated[LabelKey | None, default_if_empty(None)] = Field(
+        None, description="A taint key that operands tolerate, removed once the node is validated and offers GPUs."
+    )
     toolkit: Toolkit = Toolkit()
     validator: Validator = Validator()
     vfio_manager: VfioManager = VfioManager()

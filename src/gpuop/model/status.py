@@ -1,4 +1,4 @@
-"""The status of a ClusterPolicy."""
+"""The status of a ClusterPolicy or an NVIDIADriver."""
 
 from typing import Literal
 
@@ -49,7 +49,7 @@ class ReportedProblem(StatusBlock):
 
 
 class PolicyStatus(StatusBlock):
-    state: Literal["ignored", "ready", "notReady"]
+    state: Literal["ignored", "ready", "notReady", "disabled"]
     namespace: str = ""
     observed_generation: int | None = None
     conditions: list[Condition] = []

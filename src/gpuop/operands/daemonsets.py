@@ -10,7 +10,7 @@ from gpuop.operands.containers import Container, without_empty
 from gpuop.operands.mounts import HOST_ROOT_VOLUME
 from gpuop.operands.site import Site
 
-_GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
+GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
 # Selectors and NVIDIA's images rely on these, so a user's value never reaches a pod.
 _RESERVED_POD_LABELS = ("app", "app.kubernetes.io/part-of")
 
@@ -74,9 +74,12 @@ class DaemonSet:
         def manifests(containers: Sequence[Container]) -> list[Manifest]:
             return [replace(each, env={**each.env, **common_env}).manifest() for each in containers]
 
+        tolerations = [each.manifest() for each in shared.tolerations] or [GPU_TOLERATION]
+        startup = [{"key": site.spec.startup_taint, "operator": "Exists"}] if site.spec.startup_taint else []
         required = {
-            "nodeSelector": {names.DEPLOY + self.deploy_key: "true", **self.node_selector},
-            "tolerations": [each.manifest() for each in shared.tolerations] or [_GPU_TOLERATION],
+            "nodeSelector": ({names.DEPLOY + self.deploy_key: "true"} if self.deploy_key else {})
+            | {**self.node_selector},
+            "tolerations": tolerations + startup,
             "priorityClassName": shared.priority_class_name or "system-node-critical",
             "serviceAccountName": self.account,
         }
@@ -112,7 +115,7 @@ def with_gpu_access(site: Site, daemonset: DaemonSet, container: str = "") -> It
         # The plain name stays with whichever had it first: a node of the other kind restarts nobody.
         present = {placement.injection for placement in site.placements if placement.injection}
         first = Injection.HOOK if present == {Injection.HOOK} else Injection.RUNTIME_CLASS
-        plain = site.established_injection or first
+        plain = site.settled.injection or first
         for injection in sorted(present | {plain}):
             variant = replace(
                 daemonset,

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from gpuop.model import images
+from gpuop.model.discovered_labels import FEATURE_FILES
 from gpuop.operands import device_plugin, gates, mounts, plugin_config
 from gpuop.operands.access import READ, account, rule
-from gpuop.operands.containers import NAMESPACE, NODE_NAME, POD_NAME, Container, shell
+from gpuop.operands.containers import NAMESPACE, NODE_NAME, POD_NAME, Container, shell, when
 from gpuop.operands.daemonsets import DaemonSet
 from gpuop.operands.site import Parts, Site
 
@@ -36,11 +37,12 @@ def build(site: Site) -> Parts:
             "NODE_NAME": NODE_NAME,
             "POD_NAME": POD_NAME,
             **gates.driver_injected(site),
+            **when(site.spec.discovery.builtin, USE_NODE_FEATURE_API="false"),
             **spec.variables,
             **plugin_config.mig_env(site),
         },
         mounts=[
-            mounts.host("output-dir", "/etc/kubernetes/node-feature-discovery/features.d"),
+            mounts.host("output-dir", FEATURE_FILES),
             mounts.host_sys(read_only=True),
             mounts.validations(),
             # The IMEX nodes config lies under one of these two, depending on the kind of driver.

@@ -1,11 +1,15 @@
 """Init containers that hold a pod back until the layer below it works on this node."""
 
+import json
 from collections.abc import Sequence
+from copy import deepcopy
 
-from gpuop.model import images
+from gpuop.model import images, names
+from gpuop.model.names import Manifest
 from gpuop.model.policy import DRIVER_ROOT
 from gpuop.operands import mounts
 from gpuop.operands.containers import NAMESPACE, PRIVILEGED, PRIVILEGED_SHARING, Container, Env, shell, when
+from gpuop.operands.daemonsets import containers_of
 from gpuop.operands.site import Site
 
 AS_ROOT = {"runAsUser": 0}
@@ -53,3 +57,24 @@ def wait_for_toolkit(site: Site) -> Container:
         mounts=[mounts.validations(mounts.FROM_HOST)],
         security=PRIVILEGED | AS_ROOT,
     )
+
+
+def with_settled_gates(site: Site, manifest: Manifest) -> Manifest:
+    """A pod that has our image only in its gates is not restarted for a new one. It gets it with its next change."""
+    if manifest["kind"] != "DaemonSet":
+        return manifest
+    own, pod = site.own_image().image, manifest["spec"]["template"]["spec"]
+    if own in (each["image"] for each in pod["containers"]) or own not in (e["image"] for e in containers_of(manifest)):
+        return manifest
+
+    def with_gates(image: str) -> Manifest:
+        result = deepcopy(manifest)
+        for container in containers_of(result):
+            container["image"] = image if container["image"] == own else container["image"]
+        return result
+
+    rest = names.fingerprint(json.dumps(with_gates("")["spec"]["template"], sort_keys=True))
+    image = site.settled.gate_images.get(rest, own)
+    settled = with_gates(image)
+    settled["metadata"].setdefault("annotations", {})[names.GATE_IMAGE] = f"{rest} {image}"
+    return settled

@@ -12,9 +12,12 @@ from gpuop.operands.stack import build_stack
 
 ACCOUNT = "gpu-operator"
 _WRITE = "get create patch delete"
+_ADMISSION = "admissionregistration.k8s.io"
+_ADMISSION_KINDS = "validatingadmissionpolicies validatingadmissionpolicybindings"
 _EVERY_OPERAND = {
     "dcgm": {"enabled": True},
     "dcgmExporter": {"enablePodLabels": True},
+    "discovery": {"builtin": True},
     "nodeStatusExporter": {"enabled": True},
 }
 
@@ -43,8 +46,10 @@ def operator_access(namespace: str) -> Iterator[Manifest]:
             *granted["Role"],
         ],
         in_cluster=[
-            rule("clusterpolicies", READ, "nvidia.com"),
-            rule("clusterpolicies/status", "patch", "nvidia.com"),
+            rule("clusterpolicies nvidiadrivers", READ, "nvidia.com"),
+            rule("clusterpolicies/status nvidiadrivers/status", "patch", "nvidia.com"),
+            rule(_ADMISSION_KINDS, "list watch", _ADMISSION),
+            rule(_ADMISSION_KINDS, _WRITE, _ADMISSION, [names.DISCOVERY]),
             rule("clusterroles clusterrolebindings", "list watch", RBAC),
             rule("clusterroles clusterrolebindings", _WRITE, RBAC, named["ClusterRole"]),
             rule("runtimeclasses", f"list watch {_WRITE}", "node.k8s.io"),

@@ -35,6 +35,16 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Settled:
+    """Choices that stay as the live DaemonSets have made them."""
+
+    injection: Injection | None = None
+    """What the DaemonSets that bear NVIDIA's plain names serve."""
+    gate_images: Mapping[str, str] = field(default_factory=dict)
+    """Our image in init containers, by a fingerprint of the rest of the pod."""
+
+
+@dataclass(frozen=True)
 class Site:
     spec: PolicySpec
     namespace: str
@@ -42,8 +52,8 @@ class Site:
     config_maps: Mapping[str, ConfigMap] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
     has_service_monitors: bool = False
-    established_injection: Injection | None = None
-    """What the DaemonSets that bear NVIDIA's plain names serve today."""
+    has_admission_policies: bool = True
+    settled: Settled = field(default_factory=Settled)
 
     def source(self, given: Image, default: images.DefaultImage) -> Source:
         policy = given.image_pull_policy if given.image_pull_policy in ("Always", "Never") else "IfNotPresent"

@@ -14,6 +14,7 @@ from gpuop.operands import (
     dcgm,
     dcgm_exporter,
     device_plugin,
+    discovery,
     driver,
     feature_discovery,
     mig_manager,
@@ -23,11 +24,13 @@ from gpuop.operands import (
     validator,
 )
 from gpuop.operands.daemonsets import containers_of
+from gpuop.operands.gates import with_settled_gates
 from gpuop.operands.site import UNKNOWN_IMAGE, Parts, Site, Withheld
 
 # In the order in which they come up on a node: the first that is not ready is the one to blame.
 OPERANDS: dict[str, Callable[[Site], Parts]] = {
     "cluster": cluster.build,
+    "discovery": discovery.build,
     "driver": driver.build,
     "toolkit": toolkit.build,
     "validator": validator.build,
@@ -42,7 +45,7 @@ OPERANDS: dict[str, Callable[[Site], Parts]] = {
 _POD_SECURITY = {f"pod-security.kubernetes.io/{mode}": "privileged" for mode in ("enforce", "audit", "warn")}
 _NO_IMAGE = Problem(
     "OwnImageUnknown",
-    "The policy asks for gpuop's own node programs, but their image is not known.",
+    "The policy asks for gpuop's own node programs or discovery, but their image is not known.",
     "Set GPUOP_IMAGE in the operator's environment.",
 )
 
@@ -77,7 +80,7 @@ def build_stack(site: Site, policy: Manifest) -> Stack:
                 problems.append(part)
                 continue
             manifest = part.manifest if isinstance(part, Withheld) else part
-            stack.objects[ObjectKey.of(manifest)] = _marked(manifest, operand, policy)
+            stack.objects[ObjectKey.of(manifest)] = _marked(with_settled_gates(site, manifest), operand, policy)
             obstacles = part.problems if isinstance(part, Withheld) else ()
             if any(container["image"] == UNKNOWN_IMAGE for container in containers_of(manifest)):
                 obstacles += (_NO_IMAGE,)

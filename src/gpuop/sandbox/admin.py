@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Self, TypeVar
 
-from gpuop.controller.view import POLICIES
+from gpuop.controller.view import DRIVERS, POLICIES
 from gpuop.kube import resources
 from gpuop.kube.client import Client
 from gpuop.model.names import Manifest
@@ -15,7 +15,7 @@ from gpuop.sandbox.nodes import FAULT
 
 T = TypeVar("T")
 
-_KINDS = resources.BY_KIND | {POLICIES.kind: POLICIES}
+_KINDS = resources.BY_KIND | {each.kind: each for each in (POLICIES, DRIVERS)}
 
 
 def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
@@ -58,8 +58,10 @@ class Admin:
     def delete(self, manifest: Manifest, **options: object) -> None:
         self._runner.run(self._client.delete(_KINDS[manifest["kind"]], manifest, **options))
 
-    def token_for(self, account: str) -> str:
-        request = {"metadata": {"namespace": self.namespace}, "spec": {"expirationSeconds": 30 * 86400}}
+    def token_for(self, account: str, pod: str = "") -> str:
+        """Bound to a pod, it names that pod's node as a mounted token does."""
+        bound = {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": pod}} if pod else {}
+        request = {"metadata": {"namespace": self.namespace}, "spec": {"expirationSeconds": 30 * 86400, **bound}}
         answer = self._runner.run(self._client.create(resources.SERVICE_ACCOUNTS, request, account, "token"))
         return str(answer["status"]["token"])
 

@@ -136,8 +136,9 @@ def _pod_status(pod: Manifest, state: str) -> Manifest:
         for container in pod["spec"]["containers"]
     ]
     conditions = {"PodScheduled": True, "Initialized": state != "starting", "ContainersReady": ready, "Ready": ready}
+    is_job = any(owner["kind"] == "Job" for owner in pod["metadata"].get("ownerReferences", ()))
     return {
-        "phase": "Running" if running or state == "crashing" else "Pending",
+        "phase": "Succeeded" if is_job and ready else "Running" if running or state == "crashing" else "Pending",
         "message": f"simulated: {state}",
         "conditions": [
             {"type": kind, "status": str(holds), "lastTransitionTime": now} for kind, holds in conditions.items()

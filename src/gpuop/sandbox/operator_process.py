@@ -23,9 +23,9 @@ def grant_access(admin: Admin) -> Path:
     return kubeconfig_for(admin, ACCOUNT)
 
 
-def kubeconfig_for(admin: Admin, account: str) -> Path:
-    kubeconfig = admin.layout.directory / f"{admin.namespace}.{account}.kubeconfig"
-    write_kubeconfig(kubeconfig, cluster_of(admin.layout.kubeconfig), admin.token_for(account), admin.namespace)
+def kubeconfig_for(admin: Admin, account: str, pod: str = "") -> Path:
+    kubeconfig = admin.layout.directory / f"{admin.namespace}.{pod or account}.kubeconfig"
+    write_kubeconfig(kubeconfig, cluster_of(admin.layout.kubeconfig), admin.token_for(account, pod), admin.namespace)
     return kubeconfig
 
 

@@ -1,0 +1,44 @@
+{{- define "gpuop.image" -}}
+  {{- $tag := include "gpuop.text" (dict "value" (.Values.image.tag | default .Chart.AppVersion) "path" "image.tag") -}}
+  {{- printf "%s%s%s" (required "set image.repository" .Values.image.repository) (ternary "@" ":" (hasPrefix "sha256:" $tag)) $tag -}}
+{{- end -}}
+
+{{/* What the operator's pod and the hooks' pods have in common. Ends inside their one container. */}}
+{{- define "gpuop.pod" -}}
+{{- $operator := .Values.operator -}}
+{{- $tolerations := $operator.tolerations | default list -}}
+{{- with .Values.startupTaint -}}
+  {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") -}}
+{{- end -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+{{- range $key, $value := dict "priorityClassName" $operator.priorityClassName "nodeSelector" $operator.nodeSelector "affinity" $operator.affinity "tolerations" $tolerations }}
+{{- if $value }}
+{{ dict $key $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- with $operator.imagePullSecrets }}
+imagePullSecrets:
+{{- range . }}
+  - name: {{ quote . }}
+{{- end }}
+{{- end }}
+containers:
+  - name: gpu-operator
+    image: {{ include "gpuop.image" . | quote }}
+    imagePullPolicy: {{ $operator.imagePullPolicy | default "IfNotPresent" }}
+    command: [gpuop]
+    securityContext:
+      allowPrivilegeEscalation: false
+      readOnlyRootFilesystem: true
+      capabilities:
+        drop: [ALL]
+    {{- with $operator.resources }}
+    resources:
+      {{- toYaml . | nindent 6 }}
+    {{- end }}
+{{- end -}}

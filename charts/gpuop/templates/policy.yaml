@@ -1,0 +1,23 @@
+{{- $values := include "gpuop.values" . | fromJson -}}
+{{- if ($values.gpuCluster).deployCR -}}
+  {{- fail "gpuCluster.deployCR: the DRA driver is not supported; set it to false and clusterPolicy.deployCR to true" -}}
+{{- end -}}
+{{- if and ($values.cdi).nriPluginEnabled (not (and $values.cdi.enabled ($values.toolkit).enabled)) -}}
+  {{- fail "cdi.nriPluginEnabled needs both cdi.enabled and toolkit.enabled" -}}
+{{- end -}}
+{{- if ($values.clusterPolicy).deployCR }}
+{{- $_ := set $values "operator" (omit $values.operator "labels" "annotations") -}}
+{{- if $values.driver.useNvidiaDriverCRD -}}
+  {{- $_ := set $values "driver" (pick $values.driver "enabled" "useNvidiaDriverCRD" "upgradePolicy" "hostNetwork") -}}
+{{- end -}}
+apiVersion: nvidia.com/v1
+kind: ClusterPolicy
+metadata:
+  name: cluster-policy
+  {{- if .Values.operator.cleanupCRD }}
+  annotations:
+    helm.sh/resource-policy: keep  # it goes with its CRD, after which Helm could not delete it
+  {{- end }}
+spec:
+  {{- include "gpuop.spec" (dict "root" . "plural" "clusterpolicies" "value" $values "path" "") | nindent 2 }}
+{{- end }}

@@ -1,0 +1,27 @@
+"""Running a command's work against a cluster."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+from gpuop.cli.terminal import fail
+from gpuop.kube.client import Client
+from gpuop.kube.errors import ApiError, BadKubeconfig
+from gpuop.model import names
+from gpuop.model.problems import BadInput
+
+T = TypeVar("T")
+
+
+def with_cluster(kubeconfig: Path | None, context: str | None, work: Callable[[Client], Awaitable[T]]) -> T:
+    async def run() -> T:
+        async with Client(names.FIELD_MANAGER, kubeconfig, context) as client:
+            return await work(client)
+
+    try:
+        return asyncio.run(run())
+    except BadKubeconfig as error:
+        raise BadInput(str(error)) from None
+    except ApiError as error:
+        fail(1, str(error))

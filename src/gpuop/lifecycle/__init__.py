@@ -1,0 +1,1 @@
+"""One-off changes to a cluster: installing the CRDs, taking over, and leaving."""

@@ -1,0 +1,15 @@
+"""The node labels that our own discovery may write. The patterns suit both Python and the API server."""
+
+from gpuop.model import names
+
+_NFD = names.NFD.replace(".", "[.]")
+OF_THE_MACHINE = _NFD + "(pci-(10de|15b3)[.]present|system-os_release[.](ID|VERSION_ID.*)|kernel-version[.].+)"
+OF_THE_GPUS = (
+    "nvidia[.]com/(cuda[.].+|gfd[.]timestamp|vgpu[.](present|host-driver-.+)|mig[.](capable|strategy)|mps[.]capable"
+    "|mig-.+|gpu[.](product|count|memory|replicas|sharing-strategy|family|machine|mode|clique|imex-domain"
+    "|multiprocessors|(compute|slices|engines)[.].+))"
+)
+ANY = f"^({OF_THE_MACHINE}|{OF_THE_GPUS})$"
+
+FEATURE_FILES = "/etc/kubernetes/node-feature-discovery/features.d"
+OS_RELEASE = "/host-etc/os-release"

@@ -1,0 +1,87 @@
+"""gpuop-discovery: publishes the few of Node Feature Discovery's labels that GPU nodes need."""
+
+import os
+from dataclasses import dataclass, field
+
+from gpuop.decide.discovery import RECORDS, gpu_findings, label_changes, machine_findings
+from gpuop.kube.cache import Cache
+from gpuop.kube.client import Client, Object
+from gpuop.kube.errors import ApiError
+from gpuop.kube.resources import NODES
+from gpuop.logs import log
+from gpuop.model.discovered_labels import FEATURE_FILES, OS_RELEASE
+from gpuop.node import pci
+from gpuop.node.alarm import Alarm
+from gpuop.node.files import local, read_text
+from gpuop.node.own_node import connected, labels_of, node_cache, running
+from gpuop.node.program import Notices, run_program
+from gpuop.node.settings import Setting, Settings
+
+_RESCAN_SECONDS = 60
+"""sysfs raises no file events."""
+
+
+class DiscoverySettings(Settings):
+    """Labels this node with its GPUs, operating system and kernel, and with what feature discovery has written."""
+
+    node_name = Setting("")
+    kubeconfig = Setting("")
+
+
+@dataclass(frozen=True)
+class _Seen:
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    version: str = field(compare=False)
+
+    @classmethod
+    def of(cls, node: Object) -> "_Seen":
+        annotations = {key: value for key, value in node["metadata"].get("annotations", {}).items() if key in RECORDS}
+        return cls(labels_of(node), annotations, node["metadata"]["resourceVersion"])
+
+
+def main() -> None:
+    run_program(_run)
+
+
+async def _run() -> None:
+    settings, alarm, notices, errors = DiscoverySettings("node_name"), Alarm(), Notices(), Notices(log.error)
+    async with (
+        connected("discovery", settings.kubeconfig) as client,
+        running(node_cache(client, settings.node_name, _Seen.of, alarm.ring)) as cache,
+    ):
+        log.info("watching the node", node=settings.node_name)
+        failures = 0
+        while True:
+            alarm.watch(local(FEATURE_FILES))
+            try:
+                await _publish(client, cache, settings.node_name, notices)
+                failures = 0
+                errors.now()
+            except ApiError as error:
+                failures += 1
+                errors.now(*([] if error.status == 409 else [f"cannot label the node: {error}"]))
+            await alarm.wait(min(0.05 * 2 ** min(failures, 20), _RESCAN_SECONDS) if failures else _RESCAN_SECONDS)
+
+
+async def _publish(client: Client, cache: Cache[_Seen], name: str, notices: Notices) -> None:
+    node = cache.items.get(name)
+    if node is None:
+        notices.now(f"the cluster has no node {name!r}; check NODE_NAME")
+        return
+    devices = {(pci.attribute(each, "vendor"), pci.attribute(each, "class")) for each in pci.bus_ids()}
+    machine = machine_findings(devices, read_text(local(OS_RELEASE)), os.uname().release)
+    gpus, invalid = gpu_findings([read_text(path) for path in sorted(local(FEATURE_FILES).glob("[!.]*"))])
+    notices.now(
+        *(f"left out {line[:200]!r}: a label takes up to 63 letters, digits, '-', '_' and '.'" for line in invalid),
+        *(
+            f"cannot read the source of the labels {prefix}*, so they stay as they are"
+            for prefix in machine.silent_about
+        ),
+    )
+    labels, annotations = label_changes(node.labels, node.annotations, machine, gpus)
+    if labels or annotations:
+        # With the version, since NFD may have taken a label over meanwhile.
+        metadata = {"resourceVersion": node.version, "labels": labels, "annotations": annotations}
+        cache.note(await client.patch(NODES, name, {"metadata": metadata}))
+        log.info("labelled the node", changes=len(labels))

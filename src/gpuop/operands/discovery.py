@@ -1,0 +1,101 @@
+"""Our own node discovery, for clusters without Node Feature Discovery."""
+
+from collections.abc import Iterator
+
+from gpuop.model import discovered_labels, names
+from gpuop.model.names import Manifest
+from gpuop.model.pod_fields import Resources
+from gpuop.operands import mounts
+from gpuop.operands.access import account, rule
+from gpuop.operands.containers import NODE_NAME, Container
+from gpuop.operands.daemonsets import DaemonSet
+from gpuop.operands.site import Parts, Site
+
+NAME = names.DISCOVERY
+_ADMISSION = "admissionregistration.k8s.io/v1"
+_POWERLESS = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "readOnlyRootFilesystem": True,
+    "runAsNonRoot": True,
+    "runAsUser": 65532,
+}
+
+
+def build(site: Site) -> Parts:
+    if not site.spec.discovery.builtin:
+        return
+    if site.has_admission_policies:
+        yield from _confinement(site)
+    yield from account(NAME, site.namespace, in_cluster=[rule("nodes", "list watch patch")])
+    discovery = Container(
+        name=NAME,
+        source=site.own_image(),
+        resources=Resources(requests={"cpu": "5m", "memory": "64Mi"}, limits={"memory": "256Mi"}),
+        command=[NAME],
+        env={"NODE_NAME": NODE_NAME},
+        mounts=[
+            mounts.host_sys(read_only=True),
+            mounts.host("host-os-release", "/etc/os-release", at=discovered_labels.OS_RELEASE, read_only=True),
+            mounts.host("feature-files", discovered_labels.FEATURE_FILES, type=mounts.CREATE, read_only=True),
+        ],
+        security=_POWERLESS,
+    )
+    manifest = DaemonSet(
+        app=NAME,
+        deploy_key="",
+        account=NAME,
+        node_selector={"kubernetes.io/os": "linux"},
+        # A GPU node with a taint that nobody planned for should show in status, not stay unknown.
+        pod={"tolerations": [{"operator": "Exists"}]},
+        containers=[discovery],
+    ).manifest(site)
+    # Labels outlive its pods, and one dead node must not stall the rest.
+    manifest["spec"]["updateStrategy"] = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "25%"}}
+    yield manifest
+
+
+def _confinement(site: Site) -> Iterator[Manifest]:
+    """RBAC cannot limit a patch to one node or to some labels."""
+
+    def part(of: str, field: str, empty: str) -> str:
+        return f"(has({of}.metadata.{field}) ? {of}.metadata.{field} : {empty})"
+
+    def changes_only(field: str, allowed: str) -> str:
+        new, old = part("object", field, "{}"), part("oldObject", field, "{}")
+        return (
+            f"{new}.all(k, (k in {old} && {old}[k] == {new}[k]) || {allowed}) && {old}.all(k, k in {new} || {allowed})"
+        )
+
+    claim = "'authentication.kubernetes.io/node-name'"
+    rules = {
+        "may change only the node that it runs on": (
+            f"has(request.userInfo.extra) && {claim} in request.userInfo.extra"
+            f" && request.userInfo.extra[{claim}][0] == object.metadata.name"
+        ),
+        "may change only discovery's labels": changes_only("labels", f"k.matches('{discovered_labels.ANY}')"),
+        "may change only its own annotation": changes_only("annotations", f"k == '{names.DISCOVERY_LABELS}'"),
+        "may change only labels": " && ".join(
+            ["object.spec == oldObject.spec"]
+            + [f"{part('object', f, '[]')} == {part('oldObject', f, '[]')}" for f in ("finalizers", "ownerReferences")]
+        ),
+    }
+    nodes = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}
+    user = f"system:serviceaccount:{site.namespace}:{NAME}"
+    yield {
+        "apiVersion": _ADMISSION,
+        "kind": "ValidatingAdmissionPolicy",
+        "metadata": {"name": NAME},
+        "spec": {
+            "failurePolicy": "Fail",
+            "matchConstraints": {"resourceRules": [nodes]},
+            "matchConditions": [{"name": "discovery", "expression": f"request.userInfo.username == '{user}'"}],
+            "validations": [{"expression": test, "message": f"{NAME} {rule}"} for rule, test in rules.items()],
+        },
+    }
+    yield {
+        "apiVersion": _ADMISSION,
+        "kind": "ValidatingAdmissionPolicyBinding",
+        "metadata": {"name": NAME},
+        "spec": {"policyName": NAME, "validationActions": ["Deny"]},
+    }
