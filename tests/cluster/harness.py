@@ -4,8 +4,10 @@ import subprocess
 import time
 
 from gpuop.controller.view import OUR_KINDS
+from gpuop.kube.errors import ApiError
 from gpuop.kube.resources import NODE_FEATURES, SERVICE_MONITORS
 from gpuop.model import names
+from gpuop.operands.own_access import operator_access
 from gpuop.sandbox import tools
 from gpuop.sandbox.admin import Admin, wait_for
 from gpuop.sandbox.operator_process import OperatorProcess, grant_access, kubeconfig_for, operator_writes
@@ -38,7 +40,7 @@ class Cluster(Admin):
         super().__init__(layout, namespace)
         self.directory = directory
         self.operators = []
-        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": {"test": ""}}})
         self.operator_kubeconfig = grant_access(self)
 
     def start_operator(self, *flags, until="caches synced", env=None):
@@ -95,9 +97,18 @@ class Cluster(Admin):
         return {pod["metadata"]["uid"] for pod in self.pods() if "deletionTimestamp" not in pod["metadata"]}
 
     def ours(self):
-        has_monitors = self.get("CustomResourceDefinition", names.SERVICE_MONITOR_CRD)
-        kinds = [each.kind for each in OUR_KINDS if each.kind != "ServiceMonitor" or has_monitors]
-        return [manifest for kind in kinds for manifest in self.all(kind, names.OPERAND)]
+        found = []
+        for each in OUR_KINDS:
+            try:
+                found += self.all(each.kind, names.OPERAND)
+            except ApiError as error:
+                assert error.status == 404
+        return found
+
+    def revoke_access(self):
+        """For a test in which the chart grants it."""
+        for manifest in operator_access(self.namespace):
+            self.delete(self.get(manifest["kind"], manifest["metadata"]["name"], manifest["metadata"].get("namespace")))
 
     def events(self):
         uid = self.get("ClusterPolicy", POLICY)["metadata"]["uid"]
@@ -107,7 +118,7 @@ class Cluster(Admin):
         return operator_writes(self, account)
 
     def kubeconfig_of(self, pod):
-        return str(kubeconfig_for(self, pod["spec"]["serviceAccountName"]))
+        return str(kubeconfig_for(self, pod["spec"]["serviceAccountName"], pod["metadata"]["name"]))
 
     def serve_node_features(self):
         name = self.apply(open_crd(NODE_FEATURES))["metadata"]["name"]

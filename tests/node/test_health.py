@@ -155,3 +155,31 @@ def test_a_ledger_of_the_first_format_opens_and_a_damaged_one_is_reported(boot):
     node.plugin(offers={"gpu": 3}).stop()
     node.write("run/nvidia/health/ledger.json", "{")
     assert node.plugin(offers={"gpu": 4}).said("is damaged")
+
+
+def test_devices_that_a_new_driver_no_longer_has_are_not_offered(boot):
+    node = boot("a100-mig-single")
+    plugin = node.plugin(offers={"gpu": 4}, MIG_STRATEGY="single")
+    node.machine.unload_driver()
+    node.machine.change(0, **{"mig0.instance": None, "mig1.instance": None})
+    node.machine.load_driver()
+    plugin.wait_to_say("keeping what is on offer")
+    assert node.kubelet.offered() == {}
+
+
+def test_an_xid_right_after_a_driver_reload_stands(boot):
+    node = boot("t4")
+    node.plugin(offers={"gpu": 4})
+    node.machine.unload_driver()
+    node.machine.load_driver()
+    fail(node, 0, {"gpu": 3})
+    assert 4 not in node.kubelet.history()[1:]
+
+
+def test_deleting_the_ledger_overrules_a_fault(boot):
+    node = boot("t4")
+    plugin = node.plugin(offers={"gpu": 4})
+    fail(node, 0, {"gpu": 3})
+    (node.root / "run/nvidia/health/ledger.json").unlink()
+    plugin.reload()
+    node.kubelet.wait_for({"gpu": 4})

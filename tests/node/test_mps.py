@@ -102,7 +102,7 @@ def test_a_change_that_is_undone_refused_or_of_no_concern_to_mps_restarts_nothin
     history = node.kubelet.history()
     for program in (plugin, daemon):
         program.reload(sharing("mps", 49))
-        assert program.said("MPS serves at most 48 replicas of a NVIDIA T4")
+        assert program.said("MPS serves at most 48 replicas")
         program.reload(sharing("mps", failRequestsGreaterThanOne=False))
     assert node.kubelet.allocate(f"{gpu_uuid(0)}::0", f"{gpu_uuid(0)}::1").mounts
     assert (node.mps()["pid"], node.kubelet.history()) == (pid, history)
@@ -143,17 +143,15 @@ def test_a_daemon_killed_while_mps_is_turned_off_is_cleaned_up_after(boot, first
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_control_daemon_that_dies_or_freezes_withdraws_the_replicas_until_one_answers(boot, how):
+def test_a_control_daemon_that_dies_or_freezes_withdraws_the_replicas_until_it_is_replaced(boot, how):
     node = boot("t4-pair")
     running(node)
     pid = node.mps()["pid"]
     os.kill(pid, how)
     wait_for(lambda: node.kubelet.history()[-1] == 0 or node.kubelet.history()[-3:] == [8, 0, 8], "the withdrawal")
-    if how == signal.SIGSTOP:
-        assert marks(node) == []
-        os.kill(pid, signal.SIGCONT)
+    assert how == signal.SIGKILL or marks(node) == []
     node.kubelet.wait_for({"gpu": 8})
-    assert (node.mps()["threads"], node.mps()["pid"] == pid) == (25, how == signal.SIGSTOP)
+    assert (node.mps()["threads"], node.mps()["pid"] == pid) == (25, False)
 
 
 @both_orders
@@ -219,6 +217,24 @@ def test_each_renamed_part_has_its_own_daemon_and_a_lost_gpu_restarts_none(boot)
         program.reload()
     node.kubelet.wait_for({"gpu": 1, "gpu-big": 2, "gpu-small": 8})
     assert node.mps("nvidia.com/gpu-big") == big
+
+
+def test_a_gpu_that_is_lost_and_reset_costs_the_others_nothing(boot):
+    node = boot("t4")
+    config = {"sharing": {"mps": {"resources": [{"name": "gpu", "devices": 2, "rename": "gpu-big", "replicas": 2}]}}}
+    _, daemon = running(node, config, {"gpu": 2, "gpu-big": 4})
+    pid = node.mps("nvidia.com/gpu-big")["pid"]
+    node.write("mps/nvidia.com/gpu-big/pipe/client-777")
+    node.machine.lose(0)
+    node.kubelet.wait_for({"gpu": 2, "gpu-big": 2})
+    daemon.stop(signal.SIGKILL)
+    daemon_on(node, config).wait_to_say("started MPS")
+    node.kubelet.wait_for({"gpu": 2, "gpu-big": 2})
+    (node.machine.state / "gpu0.exclusive").unlink()
+    node.machine.reset(0)
+    node.kubelet.wait_for({"gpu": 2, "gpu-big": 4})
+    wait_for(lambda: modes(node) == [True, True, False, False], "exclusive mode to be set again")
+    assert node.mps("nvidia.com/gpu-big")["pid"] == pid
 
 
 @pytest.mark.skipif(not has_user_namespaces(), reason="mounting needs user namespaces")

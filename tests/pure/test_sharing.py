@@ -59,6 +59,8 @@ def test_a_key_without_effect_gets_a_warning_that_says_where_it_belongs(text, ad
         ("sharing: {mps: {resources: [{name: gpu, replicas: 2, devices: 0}]}}", "at least 1"),
         ("sharing: {mps: {resources: [{name: gpu, replicas: 2, devices: [first]}]}}", "all, a count, or a list"),
         (f"sharing: {{mps: {{renameByDefault: true, resources: [{{name: {'g' * 50}, replicas: 2}}]}}}}", "too long"),
+        ("sharing: {mps: {resources: [{name: gpu, replicas: 49}]}}", "at most 48"),
+        ("sharing: {mps: {resources: [&a {name: gpu, replicas: 2, devices: [0]}, *a]}}", "list it once"),
         ("imex: {channelIDs: [1]}", "at most 0"),
         ("flags: {gfd: {sleepInterval: soon}}", "a duration"),
         ("flags: {plugin: {deviceListStrategy: []}}", "a list with an entry"),

@@ -322,6 +322,7 @@ rules:
   resources:
   - nodes
   verbs:
+  - get
   - list
   - watch
   - patch

@@ -91,8 +91,11 @@ def _covers(owned: Manifest, wanted: Any, *, top: bool = True) -> bool:
         )
     if isinstance(wanted, list):
         keyed = [(json.loads(key[2:]), fields) for key, fields in owned.items() if key.startswith("k:")]
+        members = [json.loads(key[2:]) for key in owned if key.startswith("v:")]
         return all(
             any(identity.items() <= item.items() and _covers(fields, item, top=False) for identity, fields in keyed)
+            if isinstance(item, dict)
+            else item in members
             for item in wanted
         )
     return True

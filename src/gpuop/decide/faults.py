@@ -55,14 +55,18 @@ class Ledger:
     """The last record of the kernel's log that has been taken into account."""
 
 
-def after_xid(ledger: Ledger, uuid: str, xid: int) -> Ledger:
+def after_xid(ledger: Ledger, uuid: str, xid: int, driver_load: str) -> Ledger:
+    if driver_load != ledger.driver_load:
+        # This fault is the new driver's, so the survey that notices the reload must not clear it.
+        ledger = Ledger(driver_load, gpus=ledger.gpus)
     # A fault that comes just after a reset must not be cleared by that reset, so no reading is kept.
     return replace(ledger, faults=ledger.faults | {uuid: Fault(f"XID {xid}", xid)})
 
 
 def after_survey(ledger: Ledger, survey: Survey, driver_load: str, xids: XidFilter) -> Ledger:
-    if (ledger.driver_load, ledger.driver_version) != (driver_load, survey.driver_version):
-        ledger = Ledger(driver_load, survey.driver_version)
+    if ledger.driver_load != driver_load or ledger.driver_version not in ("", survey.driver_version):
+        ledger = Ledger(driver_load)
+    ledger = replace(ledger, driver_version=survey.driver_version)
     present = {gpu.uuid: gpu for gpu in survey.gpus}
     lost = {gpu.uuid: gpu for gpu in ledger.gpus if gpu.uuid not in present}
     faults = {uuid: fault for uuid, fault in ledger.faults.items() if fault.xid is None or xids.counts(fault.xid)}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from gpuop.model.gpu_config import MAX_REPLICAS, MPS, RESOURCE_PREFIX, Replication, Sharing
+from gpuop.model.gpu_config import MAX_MPS_REPLICAS, MAX_REPLICAS, MPS, RESOURCE_PREFIX, Replication, Sharing
 from gpuop.model.gpus import Gpu, Mig
 from gpuop.model.problems import BadInput
 
@@ -132,7 +132,7 @@ def _excess(resource: str, devices: list[Device], sharing: Sharing) -> Iterator[
     for device in devices:
         if not device.rule:
             continue
-        place, limit = device.rule.place, 48 if device.gpu.capability >= (7, 5) else 16
+        place, limit = device.rule.place, MAX_MPS_REPLICAS if device.gpu.capability >= (7, 5) else 16
         if total > MAX_REPLICAS:
             yield f"{place}: {total} replicas of {resource} are more than the kubelet takes; stay within {MAX_REPLICAS}"
         if sharing.strategy == MPS and device.replicas > limit:

@@ -13,6 +13,7 @@ from gpuop.model.yaml_text import FieldPath, Written, dotted, line_of, load_docu
 
 RESOURCE_PREFIX = "nvidia.com/"
 MPS, TIME_SLICING = "mps", "time-slicing"
+MAX_MPS_REPLICAS = 48
 MAX_REPLICAS = 50_000
 """Of one resource on one node: the kubelet takes no device list above 4 MiB."""
 
@@ -181,9 +182,9 @@ class _Reading:
         path = ("sharing", _SECTIONS[strategy])
         if not self.values.get((*path, "resources")):
             self.mistakes.append(f"{self._place(path)}: needs resources, a list of entries with name and replicas")
-        return Sharing(
-            strategy, self.values.get((*path, "failRequestsGreaterThanOne"), strategy == MPS), tuple(self._rules(path))
-        )
+        rules = tuple(self._rules(path))
+        self.mistakes += _impossible_anywhere(strategy, rules)
+        return Sharing(strategy, self.values.get((*path, "failRequestsGreaterThanOne"), strategy == MPS), rules)
 
     def _rules(self, section: FieldPath) -> Iterator[Replication]:
         suffix = ".shared" if self.values.get((*section, "renameByDefault")) else ""
@@ -203,6 +204,20 @@ class _Reading:
                         f"start it with {' or '.join(GPU_RESOURCES)}"
                     )
                 yield Replication(name, rename or name + suffix, replicas, devices, self._place(path))
+
+
+def _impossible_anywhere(strategy: str, rules: tuple[Replication, ...]) -> Iterator[str]:
+    """Found without a GPU, and so before the config replaces a good one."""
+    taken, replicas = set[tuple[str, str]](), dict[str, int]()
+    for rule in rules:
+        listed = {(rule.name, each) for each in rule.devices} if isinstance(rule.devices, tuple) else set()
+        if again := listed & taken:
+            yield f"{rule.place}: an earlier entry already shares device {min(again)[1]}; list it once"
+        taken |= listed
+        if strategy == MPS and rule.replicas > MAX_MPS_REPLICAS:
+            yield f"{rule.place}: MPS serves at most {MAX_MPS_REPLICAS} replicas of a GPU; lower replicas"
+        if strategy == MPS and replicas.setdefault(rule.offered_as, rule.replicas) != rule.replicas:
+            yield f"{rule.place}: under MPS all of {rule.offered_as} needs the same replicas; give this entry a rename"
 
 
 def _last(key: str) -> str:

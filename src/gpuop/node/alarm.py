@@ -9,14 +9,16 @@ from inotify_simple import INotify, flags
 
 from gpuop.logs import log
 
-_CHANGES = flags.CREATE | flags.DELETE | flags.MOVED_TO | flags.MOVED_FROM | flags.CLOSE_WRITE | flags.DELETE_SELF
+_CHANGES = flags.CREATE | flags.DELETE | flags.MOVED_TO | flags.MOVED_FROM | flags.DELETE_SELF
 _POLL_SECONDS = 0.5
 
 
 class Alarm:
     """It says only that something may have changed. Call `watch`, then look, then `wait`: nothing is missed."""
 
-    def __init__(self) -> None:
+    def __init__(self, edits: bool = True) -> None:
+        """Without `edits` only files that come or go count. In /dev, every use of a device looks like an edit."""
+        self._events = _CHANGES | (flags.CLOSE_WRITE if edits else 0)
         self._rung = asyncio.Event()
         self._inotify: INotify | None = None
         self._polls = False
@@ -40,7 +42,7 @@ class Alarm:
     def _add(self, directory: Path) -> None:
         assert self._inotify
         try:
-            self._inotify.add_watch(directory, _CHANGES)
+            self._inotify.add_watch(directory, self._events)
         except (FileNotFoundError, NotADirectoryError):
             self._add(directory.parent)
             if directory.exists():

@@ -9,6 +9,7 @@ from gpuop.operands.mounts import CREATE, Mount, host
 from gpuop.operands.site import Parts, Site
 
 ACCOUNT = "nvidia-device-plugin"
+GPU_LEDGER = host("gpu-health", "/run/nvidia/health", type=CREATE)
 
 
 def cdi_env(site: Site) -> dict[str, str]:
@@ -60,7 +61,7 @@ def build(site: Site) -> Parts:
             mounts.CDI_SPECS,
             mps_root(site),
             # Ours keeps the GPUs' faults for its successor, and never talks to MPS itself.
-            host("gpu-health", "/run/nvidia/health", type=CREATE) if site.is_native else mps_shared_memory(site),
+            GPU_LEDGER if site.is_native else mps_shared_memory(site),
         ],
     )
     daemonset = DaemonSet(

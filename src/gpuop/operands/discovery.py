@@ -27,7 +27,7 @@ def build(site: Site) -> Parts:
         return
     if site.has_admission_policies:
         yield from _confinement(site)
-    yield from account(NAME, site.namespace, in_cluster=[rule("nodes", "list watch patch")])
+    yield from account(NAME, site.namespace, in_cluster=[rule("nodes", "get list watch patch")])
     discovery = Container(
         name=NAME,
         source=site.own_image(),

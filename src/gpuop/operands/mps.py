@@ -35,7 +35,11 @@ def build(site: Site) -> Parts:
             "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
             **plugin_config.mig_env(site),
         },
-        mounts=[device_plugin.mps_root(site), device_plugin.mps_shared_memory(site)],
+        mounts=[
+            device_plugin.mps_root(site),
+            device_plugin.mps_shared_memory(site),
+            *([device_plugin.GPU_LEDGER] if site.is_native else ()),
+        ],
     )
     daemonset = DaemonSet(
         app="nvidia-device-plugin-mps-control-daemon",

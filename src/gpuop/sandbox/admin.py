@@ -40,8 +40,8 @@ class Admin:
         self._runner.run(self._client.__aexit__())
         self._runner.close()
 
-    def get(self, kind: str, name: str) -> Manifest | None:
-        return self._runner.run(self._client.get(_KINDS[kind], name, self.namespace))
+    def get(self, kind: str, name: str, namespace: str = "") -> Manifest | None:
+        return self._runner.run(self._client.get(_KINDS[kind], name, namespace or self.namespace))
 
     def all(self, kind: str, labels: str = "", namespace: str = "") -> list[Manifest]:
         return self._runner.run(self._client.list_all(_KINDS[kind], namespace or self.namespace, labelSelector=labels))

@@ -22,6 +22,8 @@ def simulated_node(
         "kubernetes.io/hostname": name,
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": architecture,
+        "beta.kubernetes.io/os": "linux",
+        "beta.kubernetes.io/arch": architecture,
         names.OS_ID: os,
         names.OS_VERSION: version,
         names.KERNEL: kernel,

@@ -2,17 +2,21 @@
 
 import os
 import shutil
+import signal
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from gpuop.logs import log
 from gpuop.model.gpus import Gpu
 from gpuop.node.commands import run_command
-from gpuop.node.files import local
+from gpuop.node.files import local, read_text
 from gpuop.node.mps.protocol import Share, directory_of
+from gpuop.node.processes import runs_program
 from gpuop.node.program import Failure
 
 _PROGRAM = "nvidia-cuda-mps-control"
+_HUNG_SECONDS = 10
 _CONTAINER_LABEL = b"system_u:object_r:container_file_t:s0"
 _PROBE_NOISE = ("Accepting connection", "NEW UI", "UI closed", "Cmd:get_")
 
@@ -29,7 +33,7 @@ class Control:
         program = shutil.which(_PROGRAM) or _PROGRAM
         return await run_command([program, *arguments], stdin=stdin, env=self._env | env, timeout=timeout)
 
-    async def _send(self, command: str, timeout: float = 10) -> str:
+    async def _send(self, command: str, timeout: float = _HUNG_SECONDS) -> str:
         return await self._run(stdin=command, timeout=timeout)
 
     async def answers(self, timeout: float) -> bool:
@@ -53,7 +57,8 @@ class Control:
             for path in (self._pipe, *self._pipe.rglob("*")):
                 with suppress(OSError):
                     os.setxattr(path, "security.selinux", _CONTAINER_LABEL)
-        if not await self.answers(timeout=10):
+        if not await self.answers(_HUNG_SECONDS):
+            self._kill()
             # Its server would otherwise take the GPUs of other resources too.
             visible = {} if sees_all else {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in own)}
             await self._run("-d", timeout=30, **visible)
@@ -69,9 +74,20 @@ class Control:
             await self._send("quit")
         except Failure as error:
             log.info("no control daemon took the order to quit", resource=self.resource, error=str(error))
+            self._kill()
         self.relay_log()
         shutil.rmtree(self._log, ignore_errors=True)
         self._log_offset = 0
+
+    def _kill(self) -> None:
+        """Ends a control daemon that hangs. Found by its environment, since clients can write to its PID file."""
+        for process in Path("/proc").glob("[0-9]*"):
+            argv = read_text(process / "cmdline").split("\0")
+            is_daemon = "-d" in argv and runs_program(argv, _PROGRAM)
+            if is_daemon and f"CUDA_MPS_PIPE_DIRECTORY={self._pipe}" in read_text(process / "environ").split("\0"):
+                log.warning("killing a control daemon that hangs", resource=self.resource, process=process.name)
+                with suppress(ProcessLookupError):
+                    os.kill(int(process.name), signal.SIGKILL)
 
     def relay_log(self) -> None:
         """Passes on what is new, and keeps the file short: it lies in the node's memory, and each probe adds to it."""

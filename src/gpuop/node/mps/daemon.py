@@ -2,38 +2,42 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from gpuop.logs import log
 from gpuop.model.gpus import Gpu
+from gpuop.node.alarm import Alarm
 from gpuop.node.files import local
 from gpuop.node.gpus import read_gpus, set_exclusive
 from gpuop.node.mps.announcer import Announcer
 from gpuop.node.mps.control import Control
 from gpuop.node.mps.protocol import ROOT, Share, Shares, read_claims, started_resources, write_claims
-from gpuop.node.program import Failure, Notices
+from gpuop.node.program import EXPECTED, Failure, Notices, messages_of, together
 
 _PROBE_SECONDS = 2.0
 """Both the pause between probes and a probe's timeout: a dead or frozen control daemon shows within two of these."""
-_WAITING_SECONDS = 1.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
 
 
 class Daemon:
     def __init__(self, announcer: Announcer) -> None:
-        self.wanted: Shares = {}
+        self._wanted: Shares = {}
         self._announcer = announcer
         self._ready_mark = local(f"{ROOT}/.ready")
-        self._claims = read_claims()
+        self._claims: Shares = {}
         self._serving: set[str] = set()
         """Claimed resources whose control daemon has its limits and answers."""
         self._controls: dict[str, Control] = {}
-        self._notices = Notices()
+        self._unsure: set[str] = set()
+        """Resources with a GPU that may have dropped out of exclusive mode."""
+        self._notices, self._alarm, self._pause = Notices(), Alarm(), _SHORTEST_PAUSE
 
     def _control(self, resource: str) -> Control:
         return self._controls.setdefault(resource, Control(resource))
 
     async def take_over(self) -> None:
         """Nothing that a killed predecessor left is true until it has been checked."""
+        self._claims = read_claims()
         self._ready_mark.unlink(missing_ok=True)
         if unclaimed := [each for each in started_resources() if each not in self._claims]:
             held = {gpu.uuid for gpu in (await read_gpus()).gpus if gpu.exclusive} - self._claimed_gpus()
@@ -42,36 +46,65 @@ class Daemon:
         for resource in self._claims:
             self._control(resource).started_mark.unlink(missing_ok=True)
 
-    async def step(self) -> float:
-        """The seconds until the next."""
-        await asyncio.gather(*map(self._probe, sorted(self._serving)))
+    def want(self, shares: Shares, in_default_mode: Set[str]) -> None:
+        if shares != self._wanted:
+            self._wanted, self._pause = shares, _SHORTEST_PAUSE
+        self._unsure |= {name for name in self._serving if self._claims[name].gpus & in_default_mode}
+        self._alarm.ring()
+
+    async def run(self) -> None:
+        await together(self._keep_changing(), self._keep_probing())
+
+    async def _keep_changing(self) -> None:
+        while True:
+            try:
+                waits = list(filter(None, await self._change()))
+            except EXPECTED as error:
+                waits = list(messages_of(error))
+            self._notices.now(*waits)
+            # A job may run for days, and each look at the GPUs costs a process.
+            self._pause = min(1.3 * self._pause, _LONGEST_PAUSE) if waits else _SHORTEST_PAUSE
+            await self._alarm.wait(self._pause if waits else math.inf)
+
+    async def _change(self) -> list[str]:
         await self._announce()
-        waits = [
-            await self._retire(name) for name, share in list(self._claims.items()) if share != self.wanted.get(name)
-        ]
-        waits += [await self._serve(name, share) for name, share in self.wanted.items() if name not in self._serving]
+        while self._unsure:
+            if (name := self._unsure.pop()) in self._serving:
+                await set_exclusive(True, self._claims[name].gpus)
+        claims, wanted = dict(self._claims), self._wanted
+        waits = [await self._retire(name) for name, share in claims.items() if share != wanted.get(name)]
+        waits += [await self._serve(name, share) for name, share in wanted.items() if name not in self._serving]
         await self._announce()
-        for resource in self._claims:
-            self._control(resource).relay_log()
-        self._notices.now(*filter(None, waits))
-        return _WAITING_SECONDS if any(waits) else _PROBE_SECONDS if self._claims else math.inf
+        return waits
+
+    async def _keep_probing(self) -> None:
+        """Apart from the changes, which can take minutes."""
+        while True:
+            await asyncio.sleep(_PROBE_SECONDS)
+            await asyncio.gather(*map(self._probe, self._serving))
+            for resource in self._claims:
+                self._control(resource).relay_log()
 
     async def stop(self) -> None:
         self._ready_mark.unlink(missing_ok=True)
+        self._serving.clear()
         await self._announcer.confirm({})
         refusals = [await self._release(resource) for resource in list(self._claims)]
+        self._ready_mark.unlink(missing_ok=True)
         if any(refusals):
             raise Failure("; ".join(filter(None, refusals)))
 
     async def _probe(self, resource: str) -> None:
-        if not await self._control(resource).answers(_PROBE_SECONDS):
+        if not await self._control(resource).answers(_PROBE_SECONDS) and resource in self._serving:
             log.warning("the control daemon does not answer; starting it again", resource=resource)
             self._serving.remove(resource)
             self._control(resource).started_mark.unlink(missing_ok=True)
+            await self._announce()
+            self._alarm.ring()
 
     async def _announce(self) -> None:
-        confirmed = {name: self._claims[name] for name in self._serving if self._claims[name] == self.wanted.get(name)}
-        if confirmed != self.wanted or confirmed != self._claims:
+        confirmed = {name: self._claims[name] for name in self._serving if self._claims[name] == self._wanted.get(name)}
+        if confirmed != self._wanted or confirmed != self._claims:
             self._ready_mark.unlink(missing_ok=True)
         elif not self._ready_mark.exists():
             self._ready_mark.touch()
@@ -87,10 +120,12 @@ class Daemon:
             # One that is only slow may still have clients, and the driver knows.
             if self._in_use(self._claims[resource], (await read_gpus()).gpus):
                 return f"{resource} is withdrawn, and MPS changes once its GPUs are idle"
-        return await self._release(resource)
+        # The change may have been undone while we asked.
+        return "" if self._claims[resource] == self._wanted.get(resource) else await self._release(resource)
 
     async def _release(self, resource: str) -> str:
         self._serving.discard(resource)
+        await self._announce()
         await self._control(resource).stop()
         if refusals := await set_exclusive(False, self._claims[resource].gpus):
             # A lost GPU refuses too, but will come back in default mode.

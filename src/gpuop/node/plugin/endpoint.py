@@ -29,7 +29,7 @@ def device_list(devices: Sequence[Device], faulty: Mapping[str, object]) -> Mess
     for device in devices:
         node = numa_node(device.gpu.bus_id)
         topology = None if node is None else pb.TopologyInfo(nodes=[pb.NUMANode(id=node)])
-        health = "Unhealthy" if device.gpu.uuid in faulty else "Healthy"
+        health = "Unhealthy" if device.uuid in faulty else "Healthy"
         for each in device.ids:
             listing.devices.add(id=each, health=health, topology=topology)
     return listing

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import re
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -11,27 +12,20 @@ import msgspec
 from gpuop.decide.faults import Ledger, XidFilter, after_survey, after_xid
 from gpuop.logs import log
 from gpuop.node.alarm import Alarm
-from gpuop.node.files import identity, local, read_text, replace_file
+from gpuop.node.files import local, replace_file
 from gpuop.node.gpus import read_gpus, unreadable_gpus
+from gpuop.node.ledger import LEDGER, MODULE, driver_load, stored_ledger
 from gpuop.node.plugin.kernel_log import KernelLog, Record
 from gpuop.node.plugin.nvml_events import NvmlEvents
 from gpuop.node.program import Failure, Notices
 
-LEDGER = "/run/nvidia/health/ledger.json"
-_MODULE = "/sys/module/nvidia"
 _RECHECK_SECONDS = 5.0
 """While something is amiss. A reset raises no event."""
 
 
-def _driver_load() -> str:
-    # sysfs never gives a directory's number to its successor.
-    module = identity(local(_MODULE))
-    return f"{read_text(local('/proc/sys/kernel/random/boot_id')).strip()}/{module[0] if module else ''}"
-
-
 class Health:
     def __init__(self, xids: XidFilter, on_change: Callable[[], None]) -> None:
-        self.ledger = _stored_ledger()
+        self.ledger = stored_ledger()
         self.driver_root = ""
         self.driver_is_gone = False
         self._xids, self._on_change = xids, on_change
@@ -42,18 +36,26 @@ class Health:
         self._log: KernelLog | None = None
         self._log_position = 0
         self._events: NvmlEvents | None = None
+        self._is_saved = False
+        self._second_look: asyncio.TimerHandle | None = None
+        for uuid, fault in self.ledger.faults.items():
+            log.error("a GPU was withdrawn earlier, until it is reset", gpu=uuid, cause=fault.cause)
 
     async def survey(self) -> None:
         async with self._one_survey:
             while True:
-                load, xid_count = _driver_load(), self._xid_count
+                load, xid_count = driver_load(), self._xid_count
                 survey = await read_gpus(self.driver_root)
                 # A reading from before an XID says nothing about a reset after it.
                 if xid_count == self._xid_count:
                     break
             self._unreadable.now(*unreadable_gpus(survey))
             self.is_amiss, self.driver_is_gone = bool(survey.unreadable), False
-            self._adopt(after_survey(self.ledger, survey, load, self._xids))
+            self._adopt(after_survey(self._unless_overruled(), survey, load, self._xids))
+
+    def _unless_overruled(self) -> Ledger:
+        """Deleting the file is how an administrator clears the faults."""
+        return replace(self.ledger, faults={}) if self._is_saved and not local(LEDGER).exists() else self.ledger
 
     def look_again(self) -> None:
         self._alarm.ring()
@@ -63,7 +65,7 @@ class Health:
         if self._log or self._events:
             return
         # Where the module is not in view, as in a sandboxed runtime, this is not the log that the driver writes to.
-        self._log = KernelLog.open() if local(_MODULE).exists() else None
+        self._log = KernelLog.open() if local(MODULE).exists() else None
         records = list(self._log.read()) if self._log else []
         if self._log is None or self._log.has_ended:
             self._fall_back()
@@ -78,15 +80,19 @@ class Health:
         self._adopt(self.ledger)
 
     async def run(self) -> None:
+        pause = _RECHECK_SECONDS
         while True:
-            await self._alarm.wait(_RECHECK_SECONDS if self.ledger.faults or self.is_amiss else math.inf)
+            await self._alarm.wait(pause if self.ledger.faults or self.is_amiss else math.inf)
+            began = time.monotonic()
             try:
                 await self.survey()
                 self._failures.now()
             except Failure as error:
                 self._failures.now(str(error))
-                self.is_amiss, self.driver_is_gone = True, _driver_load() != self.ledger.driver_load
+                self.is_amiss, self.driver_is_gone = True, driver_load() != self.ledger.driver_load
                 self._on_change()
+            # A survey holds the GPUs, and without persistence mode it is slow. Most of the time is left for a reset.
+            pause = max(_RECHECK_SECONDS, 10 * (time.monotonic() - began))
 
     def _fall_back(self) -> None:
         log.warning("the driver's kernel log is out of reach, so healthy GPUs are held open to hear of their XIDs")
@@ -107,24 +113,35 @@ class Health:
             for gpu in self.ledger.gpus:
                 if gpu.bus_id.startswith(f"{xid[0]}."):
                     self._on_xid(gpu.uuid, xid[1])
-        elif "fallen off the bus" in record.text or (
-            re.search("nvidia|NVRM", record.text) and _driver_load() != self.ledger.driver_load
-        ):
+        elif "fallen off the bus" in record.text:
+            self.look_again()
+        elif re.search("nvidia|NVRM", record.text):
+            self._look_if_reloaded()
+            # A module says goodbye before it leaves sysfs.
+            if self._second_look:
+                self._second_look.cancel()
+            self._second_look = asyncio.get_running_loop().call_later(1, self._look_if_reloaded)
+
+    def _look_if_reloaded(self) -> None:
+        if driver_load() != self.ledger.driver_load:
             self.look_again()
 
     def _on_xid(self, uuid: str, xid: int) -> None:
         if not self._xids.counts(xid):
             log.info("this XID withdraws nothing", gpu=uuid, xid=xid)
-        elif uuid not in self.ledger.faults or self.ledger.faults[uuid].energy is not None:
-            self._xid_count += 1
-            self._adopt(after_xid(self.ledger, uuid, xid))
+            return
+        known, after = self.ledger.faults.get(uuid), after_xid(self._unless_overruled(), uuid, xid, driver_load())
+        if after != self.ledger:
+            self._xid_count += known is None or known.energy is not None
+            self._adopt(after)
+        if known is None:
             self.look_again()
 
     def _adopt(self, ledger: Ledger) -> None:
         before = self.ledger.faults
         self.ledger = replace(ledger, log_position=self._log_position) if self._log else ledger
         for uuid, fault in ledger.faults.items():
-            if uuid not in before or before[uuid].cause != fault.cause:
+            if uuid not in before:
                 log.error("withdrew a GPU until it is reset", gpu=uuid, cause=fault.cause)
         for uuid in before.keys() - ledger.faults.keys():
             log.info("the GPU's fault is over", gpu=uuid)
@@ -135,19 +152,7 @@ class Health:
         self._on_change()
         try:
             replace_file(local(LEDGER), msgspec.json.encode(self.ledger))
+            self._is_saved = True
             self._unsaved.now()
         except OSError as error:
             self._unsaved.now(f"cannot write {LEDGER} ({error.strerror}), so a restart would forget faults")
-
-
-def _stored_ledger() -> Ledger:
-    try:
-        ledger = msgspec.json.decode(read_text(local(LEDGER)) or "{}", type=Ledger)
-    except msgspec.DecodeError as error:
-        log.warning(f"{LEDGER} is damaged, so earlier faults are forgotten", error=str(error))
-        return Ledger()
-    if ledger.driver_load != _driver_load():
-        return Ledger()
-    for uuid, fault in ledger.faults.items():
-        log.error("a GPU was withdrawn earlier, until it is reset", gpu=uuid, cause=fault.cause)
-    return ledger

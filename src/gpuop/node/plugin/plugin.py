@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuop.decide.faults import XidFilter
+from gpuop.decide.faults import Ledger, XidFilter
 from gpuop.decide.offers import Offers, plan_offers
 from gpuop.logs import log
 from gpuop.model.problems import BadInput
@@ -32,7 +32,7 @@ class Plugin:
         self._given = settings
         self._health = Health(xids, self._publish)
         self._mps = MpsLink(self._publish, self._health.look_again)
-        self._plan = Plan(Offers(), Allocator(settings))
+        self._plan = Plan(Offers(), Allocator(settings), Ledger())
         self._planned_for: object = None
         self._supply = current_supply(self._plan, self._health.ledger, False, self._mps)
         self._endpoints: dict[str, Endpoint] = {}
@@ -48,7 +48,7 @@ class Plugin:
             if settings.fail_on_init_error or settings.uses_cdi or self._health.ledger.gpus:
                 raise
             log.warning(f"offering nothing until the driver answers: {error}")
-            self._plan = Plan(Offers(), Allocator(settings))
+            self._plan = Plan(Offers(), Allocator(settings), Ledger())
             self._reload.ring()
         try:
             await together(self._keep_registered(), self._keep_loaded(), self._health.run(), self._mps.run())
@@ -83,7 +83,7 @@ class Plugin:
         if settings.uses_cdi and reachable:
             common = await cdi.write_specs(settings, reachable, bool(ledger.lost) or self._health.is_amiss, channels)
         self._warnings.now(*settings.warnings, *offers.warnings, *([] if gpus else ["the driver shows no GPU"]))
-        self._plan = Plan(offers, Allocator(settings, channels, common))
+        self._plan = Plan(offers, Allocator(settings, channels, common), ledger)
         for resource in offers.by_resource.keys() - self._endpoints.keys():
             self._endpoints[resource] = Endpoint(resource, self, self._sockets.ring)
         self._publish()

@@ -7,7 +7,7 @@ from gpuop.decide.faults import Ledger
 from gpuop.decide.offers import Device, Offers
 from gpuop.decide.preferred import Chooser
 from gpuop.model.gpu_config import MPS
-from gpuop.node.plugin.allocation import Allocator
+from gpuop.node.plugin.allocation import WSL_ID, Allocator
 from gpuop.node.plugin.api import Message
 from gpuop.node.plugin.mps_link import MpsLink
 from gpuop.node.program import Failure
@@ -16,7 +16,8 @@ from gpuop.node.program import Failure
 class Plan:
     """What follows from one config and one look at the GPUs."""
 
-    def __init__(self, offers: Offers, allocator: Allocator) -> None:
+    def __init__(self, offers: Offers, allocator: Allocator, ledger: Ledger) -> None:
+        self.driver_load, self.present = ledger.driver_load, _present(ledger)
         self.offers, self.allocator, self.settings = offers, allocator, allocator.settings
         packed = self.settings.shared_devices_allocation_policy == "packed"
         self.choosers = {name: Chooser(devices, packed) for name, devices in offers.by_resource.items()}
@@ -29,7 +30,7 @@ class Supply:
     withheld: Mapping[str, str]
     """Why, by device UUID. These are not listed at all."""
     faulty: Mapping[str, str]
-    """Why, by GPU UUID. These are listed as unhealthy."""
+    """Likewise. These are listed as unhealthy."""
     indices_hold: bool
 
     def listed(self, resource: str) -> list[Device]:
@@ -41,7 +42,7 @@ class Supply:
             device = self.plan.by_id.get(each)
             if device is None or device.offered_as != resource:
                 raise Failure(f"{resource} has no device {each[:80]!r}")
-            if why := self.withheld.get(device.uuid) or self.faulty.get(device.gpu.uuid):
+            if why := self.withheld.get(device.uuid) or self.faulty.get(device.uuid):
                 raise Failure(f"{each} is withdrawn: {why}")
             devices.append(device)
         if not devices:
@@ -55,7 +56,7 @@ class Supply:
 
     def prefer(self, resource: str, available: Sequence[str], required: Sequence[str], size: int) -> list[str]:
         chooser, by_id = self.plan.choosers.get(resource), self.plan.by_id
-        usable = [each for each in available if each in by_id and by_id[each].gpu.uuid not in self.faulty]
+        usable = [each for each in available if each in by_id and by_id[each].uuid not in self.faulty]
         return chooser.choose(usable, required, size) if chooser else []
 
 
@@ -69,7 +70,16 @@ def current_supply(plan: Plan, ledger: Ledger, driver_is_gone: bool, mps: MpsLin
         else:
             why = f"{resource} waits for the MPS daemon to take its GPUs out of exclusive mode"
             withheld |= {device.uuid: why for device in devices if mps.holds(gpus.get(device.gpu.uuid, device.gpu))}
-    faulty = {uuid: fault.cause for uuid, fault in ledger.faults.items()}
-    if driver_is_gone:
-        faulty = dict.fromkeys((device.gpu.uuid for device in plan.offers.devices), "the driver is not loaded")
+    # The CDI spec holds only what was there when the plan was made, with the files of that driver.
+    usable = plan.present & _present(ledger) if plan.driver_load == ledger.driver_load and not driver_is_gone else ()
+    faulty = {
+        device.uuid: fault.cause if fault else "the driver or the GPU has changed since it was last seen"
+        for device in plan.offers.devices
+        if (fault := ledger.faults.get(device.gpu.uuid)) or device.uuid not in usable
+    }
     return Supply(plan, withheld, faulty, indices_hold=not ledger.lost)
+
+
+def _present(ledger: Ledger) -> set[str]:
+    gpus = [gpu for gpu in ledger.gpus if gpu.uuid not in ledger.lost]
+    return {WSL_ID, *(gpu.uuid for gpu in gpus), *(mig.uuid for gpu in gpus for mig in gpu.migs)}

@@ -1,5 +1,6 @@
 """Repeating a check until it passes, and saying meanwhile what is in its way."""
 
+import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -13,6 +14,7 @@ from gpuop.node.program import Failure
 T = TypeVar("T")
 
 _REMINDER_SECONDS = 60
+_SHORTEST_PAUSE = 0.1
 
 
 async def until_passing(
@@ -24,7 +26,7 @@ async def until_passing(
     longest_pause: float = _REMINDER_SECONDS,
 ) -> T:
     """Tries again at once on a file event or the alarm. Pauses grow, and are for what has no event: a module's load."""
-    alarm, began = alarm or Alarm(), time.monotonic()
+    alarm, began = alarm or Alarm(edits=False), time.monotonic()
     said, said_at, pause = "", 0.0, 0.05
     while True:
         if watch and patience:
@@ -41,3 +43,5 @@ async def until_passing(
                 log.info(f"waiting: {error}", seconds=round(now - began))
         pause = min(pause * 1.5, max(longest_pause, 0.1))
         await alarm.wait(min(pause, began + patience - now))
+        # A check may itself cause events.
+        await asyncio.sleep(max(0.0, now + _SHORTEST_PAUSE - time.monotonic()))
