@@ -143,13 +143,11 @@ gds:
   enabled: false
   repository: nvcr.io/nvidia/cloud-native
   image: nvidia-fs
-  version: 2.29.4
 
 gdrcopy:
   enabled: false
   repository: nvcr.io/nvidia/cloud-native
   image: gdrdrv
-  version: v2.6
 
 # The rest take effect only with sandboxWorkloads.enabled.
 sandboxWorkloads:

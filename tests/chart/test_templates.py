@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from charts.generate import generated_files
+from gpuop.model import images
 from gpuop.model.nvidia_driver import NvidiaDriverSpec
 from gpuop.model.policy import PolicySpec
 from tests.chart.helm import CHART, helm, output_of, template
@@ -26,7 +27,10 @@ def meaning(model, spec):
     def plain(value):
         if not isinstance(value, dict):
             return value
-        same = {"imagePullPolicy": "IfNotPresent", "version": "595.91.07"}
+        default = next(
+            (each for each in (images.GDS, images.GDRCOPY) if each.image == value.get("image")), images.DRIVER
+        )
+        same = {"imagePullPolicy": "IfNotPresent", "version": default.version}
         return {key: plain(each) or same.get(key) for key, each in value.items() if key != "startupProbe"}
 
     return plain(model.model_validate(spec).model_dump(by_alias=True))

@@ -16,7 +16,10 @@ def render(
     files: Annotated[
         list[str],
         typer.Option(
-            "--filename", "-f", metavar="FILE", help="A ClusterPolicy, Nodes and ConfigMaps; repeatable; - is stdin."
+            "--filename",
+            "-f",
+            metavar="FILE",
+            help="A ClusterPolicy, NVIDIADrivers, Nodes, ConfigMaps; repeatable; - is stdin.",
         ),
     ],
     namespace: Namespace = DEFAULT_NAMESPACE,
@@ -30,8 +33,6 @@ def render(
     inputs = read_inputs(_read_all(files), namespace)
     result = preview(inputs, namespace, os.environ, datetime.now(UTC))
     sys.stdout.buffer.write(dump_documents(result.objects + (result.nodes if show_nodes else [])).encode())
-    for note in inputs.notes:
-        tell(f"warning: {note}")
     for problem, nodes in result.problems.items():
         more = f" and {len(nodes) - 5} more" if len(nodes) > 5 else ""
         where = f"{', '.join(nodes[:5])}{more}: " if nodes else ""

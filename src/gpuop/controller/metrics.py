@@ -3,9 +3,19 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 
 from gpuop.controller.picture import Picture
+from gpuop.decide.upgrade.roster import Stage
 from gpuop.model.names import Manifest
 
 _READY, _NOT_READY, _NO_USABLE_POLICY = 1, 0, -1
+_UPGRADES = {
+    "done": ("Nodes with no upgrade ahead of them.", {Stage.AT_REST}),
+    "in_progress": ("Nodes being upgraded.", {Stage.ACTIVE, Stage.VALIDATED}),
+    "failed": ("Nodes whose upgrade has failed.", {Stage.FAILED}),
+    "pending": (
+        "Nodes that wait for an upgrade.",
+        {*Stage} - {Stage.AT_REST, Stage.ACTIVE, Stage.VALIDATED, Stage.FAILED},
+    ),
+}
 
 
 class Metrics:
@@ -18,6 +28,10 @@ class Metrics:
         self._last_success = self._gauge("reconciliation_last_success_ts_seconds", "When it was last ready.")
         self._has_nfd = self._gauge("reconciliation_has_nfd_labels", "1 if any node has NFD's labels.")
         self._auto_upgrade = self._gauge("driver_auto_upgrade_enabled", "1 if the policy sets autoUpgrade.")
+        self._upgrades = {
+            name: self._gauge(f"nodes_upgrades_{name}", meaning) for name, (meaning, _) in _UPGRADES.items()
+        }
+        self._free_slots = self._gauge("nodes_upgrades_available", "Nodes that could begin an upgrade now.")
         self._passes = self._counter("reconciliation_total", "Times that the policy was judged.")
         self._failed = self._counter("reconciliation_failed_total", "Times that it was judged not ready.")
 
@@ -39,4 +53,10 @@ class Metrics:
             self._gpu_nodes.set(picture.pools.gpu_nodes)
             self._ready_nodes.set(picture.tally.ready_nodes)
             self._has_nfd.set(picture.pools.has_discovery)
-            self._auto_upgrade.set(bool(spec and spec.driver.enabled and spec.driver.upgrade_policy.auto_upgrade))
+            policies = [each.policy for each in picture.drivers.values()] or [spec]
+            is_automatic = any(each and each.driver.upgrade_policy.auto_upgrade for each in policies)
+            self._auto_upgrade.set(bool(spec and spec.driver.enabled and is_automatic))
+            counts = picture.rollouts.counts
+            for name, (_, stages) in _UPGRADES.items():
+                self._upgrades[name].set(sum(counts[stage] for stage in stages))
+            self._free_slots.set(picture.rollouts.free_slots)

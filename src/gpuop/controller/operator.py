@@ -9,6 +9,7 @@ from gpuop.controller.object_writer import ObjectWriter
 from gpuop.controller.picture import Picture
 from gpuop.controller.settings import Settings
 from gpuop.controller.status_writer import StatusWriter
+from gpuop.controller.upgrader import Upgrader
 from gpuop.controller.view import View
 from gpuop.kube.client import Client
 from gpuop.logs import log
@@ -18,6 +19,7 @@ async def operate(client: Client, view: View, settings: Settings, metrics: Metri
     picture = Picture(view, settings)
     nodes = NodeWriter(client, view, picture, view.wake.set)
     objects = ObjectWriter(client, view, picture, settings.namespace, view.wake.set)
+    upgrades = Upgrader(client, view, picture, settings.namespace, view.wake.set)
     status = StatusWriter(
         client, view, picture, settings.namespace, metrics, lambda: chain(nodes.problems(), objects.problems())
     )
@@ -26,7 +28,7 @@ async def operate(client: Client, view: View, settings: Settings, metrics: Metri
         # Until then, an empty cache would look like an empty cluster.
         await view.synced()
         log.info("caches synced", nodes=len(view.nodes.items))
-        for writer in (nodes, objects, status):
+        for writer in (nodes, objects, upgrades, status):
             tasks.create_task(writer.queue.run())
         while True:
             view.wake.clear()
@@ -35,6 +37,8 @@ async def operate(client: Client, view: View, settings: Settings, metrics: Metri
                 nodes.queue.add(name)
             for key in work.objects:
                 objects.queue.add(key)
+            for name in work.upgrades:
+                upgrades.queue.add(name)
             if work.objects:
                 nodes.objects_changed()
             objects.check_namespace()

@@ -1,26 +1,37 @@
 """What the cluster should look like, kept up to date from the view at a cost that follows the change."""
 
+import time
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from gpuop.controller.settings import Settings
 from gpuop.controller.view import Changed, View
 from gpuop.decide.fleet import Pools, Tally
+from gpuop.decide.foreign import takeover_problem
 from gpuop.decide.health import Workload, assess, is_open_for_work, workloads_of
 from gpuop.decide.node_plan import NodePlan, plan_node
-from gpuop.decide.policies import active_policy
+from gpuop.decide.policies import active_policy, read_drivers
 from gpuop.decide.settled import settled_by
+from gpuop.decide.upgrade.rollouts import Rollouts
+from gpuop.decide.upgrade.snapshot import Snapshot, Target
+from gpuop.decide.upgrade.targets import is_concerned, targets_of
 from gpuop.kube.resources import ADMISSION_POLICIES, DAEMON_SETS, SERVICE_MONITORS
+from gpuop.logs import log
+from gpuop.model import names
+from gpuop.model.driver_resources import DriverResource
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
 from gpuop.model.policy import InvalidPolicy, PolicySpec, parse_spec
+from gpuop.model.problems import Problem
+from gpuop.operands import driver
 from gpuop.operands.site import Site
 from gpuop.operands.stack import ObjectKey, Stack, build_stack
 
 
 @dataclass(frozen=True)
 class Revision:
-    """One generation of the policy in force."""
+    """One generation of a policy or an NVIDIADriver."""
 
     name: str
     uid: str
@@ -39,26 +50,41 @@ class Work:
 
     nodes: list[str]
     objects: list[ObjectKey]
+    upgrades: set[str]
 
 
 class Picture:
     def __init__(self, view: View, settings: Settings) -> None:
         self._view, self._settings = view, settings
-        self.revision: Revision | None = None
+        self.rollouts = Rollouts()
+        self._upgrade_problems: dict[str, Problem] = {}
+        self._basis: object = None
+        self._start_over(None, None)
+
+    def _start_over(self, policy: Manifest | None, standstill: Problem | None) -> None:
+        self.revision, self.standstill = Revision.of(policy), standstill
         self.spec: PolicySpec | None = None
-        """None without a valid policy. Nothing but status is written then."""
+        """None without a valid policy, or at a standstill. Nothing but status is written then."""
         self.mistakes: list[str] = []
-        self.stack = Stack()
+        try:
+            self.spec = parse_spec(policy.get("spec")) if policy and not standstill else None
+        except InvalidPolicy as error:
+            self.mistakes = error.messages
+        self.drivers: dict[str, DriverResource] = {}
+        if self.spec:
+            self.drivers = read_drivers(self._view.drivers.items.values(), self.spec)
+        self.driver_revisions = set(map(Revision.of, self._view.drivers.items.values()))
+        self.stack, self.pools, self.tally = Stack(), Pools(), Tally()
+        self.driver_tallies: dict[str, Tally] = defaultdict(Tally)
         self.workloads: list[Workload] = []
-        self.pools = Pools()
-        self.tally = Tally()
         self._site: Site | None = None
         self._plans: dict[str, NodePlan] = {}
+        self._targets: dict[str, Target] = {}
 
     def plan_for(self, node: Node) -> NodePlan:
         if self.spec is None:
             return NodePlan()
-        plan = plan_node(self.spec, node, datetime.now(UTC), self._settings.gpu_grace)
+        plan = plan_node(self.spec, node, datetime.now(UTC), self._settings.gpu_grace, self.drivers)
         if self._is_starting(node.name) and plan.placement and is_open_for_work(node, self._view.pods_on(node.name)):
             return replace(plan, lifted_taint=self.spec.startup_taint)
         return plan
@@ -68,12 +94,18 @@ class Picture:
         return bool(node and self.spec and any(taint.key == self.spec.startup_taint for taint in node.taints))
 
     def refresh(self, changed: Changed) -> Work:
-        policy = active_policy(self._view.policies.items.values())
-        if Revision.of(policy) != self.revision:
-            self._adopt(policy)
-            changed.nodes.update(self._view.nodes.items)
+        view = self._view
+        policy = active_policy(view.policies.items.values())
+        standstill = takeover_problem(policy, view.nvidias_daemonsets()) if policy else None
+        basis = (Revision.of(policy), standstill, set(map(Revision.of, view.drivers.items.values())))
+        if basis != self._basis:
+            if standstill and standstill != self.standstill:
+                log.warning(f"{standstill.cause} {standstill.cure}")
+            self._basis = basis
+            self._start_over(policy, standstill)
+            changed.nodes.update(view.nodes.items, self.rollouts.nodes)
         if policy is None or self.spec is None:
-            return Work([], [])
+            return Work([], [], set())
 
         pools_before = self.pools.in_use
         changed.nodes.update(filter(self._is_starting, changed.pods_on))
@@ -81,22 +113,16 @@ class Picture:
         objects = list(changed.objects)
         if self._rebuild(self.spec, policy, changed.config_maps) or self.pools.in_use != pools_before:
             # In the stack's order, which puts an account before the DaemonSet that runs as it.
-            objects = list(dict.fromkeys((*self.stack.objects, *self._view.live_keys())))
-        workloads = self.workloads if objects == [] else workloads_of(self.stack)
-        stale = changed.nodes | changed.pods_on if workloads == self.workloads else set(self._plans)
-        self.workloads = workloads
+            objects = list(dict.fromkeys((*self.stack.objects, *view.live_keys())))
+        stale = changed.nodes | changed.pods_on
+        if objects:
+            derived = workloads_of(self.stack), targets_of(self.stack, view.ours[DAEMON_SETS.kind].items)
+            stale |= set() if derived == (self.workloads, self._targets) else self._plans.keys()
+            self.workloads, self._targets = derived
+        upgrades = {name for name in stale if self._is_due(name)}
         for name in stale:
             self._reassess(name)
-        return Work(nodes, objects)
-
-    def _adopt(self, policy: Manifest | None) -> None:
-        self.revision, self.spec, self.mistakes = Revision.of(policy), None, []
-        self.stack, self.workloads, self.pools, self.tally = Stack(), [], Pools(), Tally()
-        self._site, self._plans = None, {}
-        try:
-            self.spec = parse_spec(policy.get("spec")) if policy else None
-        except InvalidPolicy as error:
-            self.mistakes = error.messages
+        return Work(nodes, objects, upgrades | self.rollouts.newly_called())
 
     def _replan(self, name: str) -> bool:
         """Whether the node needs a write, now or at a set time."""
@@ -106,6 +132,8 @@ class Picture:
             self.pools.put(node, plan)
         else:
             self.pools.remove(name)
+        for tally in self.driver_tallies.values():
+            tally.remove(name)
         if plan.placement:
             self._plans[name] = plan
         else:
@@ -123,7 +151,8 @@ class Picture:
             environment=self._settings.environment,
             has_service_monitors=view.ours[SERVICE_MONITORS.kind].is_served,
             has_admission_policies=view.ours[ADMISSION_POLICIES.kind].is_served,
-            settled=settled_by(view.ours[DAEMON_SETS.kind].items.values()),
+            settled=settled_by(view.ours[DAEMON_SETS.kind].items.values(), view.running_versions),
+            drivers=self.drivers,
         )
         if config_maps_changed or before is None:
             site = replace(site, config_maps=dict(view.config_maps.items))
@@ -133,6 +162,46 @@ class Picture:
         return True
 
     def _reassess(self, name: str) -> None:
-        if plan := self._plans.get(name):
-            node = self._view.nodes.items[name]
-            self.tally.put(name, assess(node, plan, self.workloads, self._view.pods_on(name)))
+        node, plan = self._view.nodes.items.get(name), self._plans.get(name)
+        if node and plan:
+            pods, upgrade = self._view.pods_on(name), self._upgrade_problems.get(name)
+            self.tally.put(name, assess(node, plan, self.workloads, pods, upgrade))
+            for owner in plan.claimants:
+                drivers = [each for each in self.workloads if each.operand == "driver"]
+                self.driver_tallies[owner].put(name, assess(node, plan, drivers, pods, upgrade))
+
+    def _is_due(self, name: str) -> bool:
+        now = self.observe(name)
+        return name in self._upgrade_problems or bool(now and is_concerned(now))
+
+    def observe(self, name: str) -> Snapshot | None:
+        """The node as an upgrade sees it now. Its roster learns of it too."""
+        node, plan = self._view.nodes.items.get(name), self._plans.get(name, NodePlan())
+        if self.spec is None:
+            return None
+        if node is None or not (names.DRIVER_POOL in node.labels or names.UPGRADE in node.annotations):
+            self.rollouts.remove(name)
+            return None
+        pool = plan.placement.driver if plan.placement else None
+        owner = pool.owner if pool else node.labels.get(names.DRIVER_OWNER, "")
+        governing = (self.drivers[owner].policy if owner in self.drivers else None) or self.spec
+        target = self._targets.get(pool.name) if pool else None
+        now = Snapshot(node, governing.driver.upgrade_policy, target, self._view.pods_on(name), time.time(), owner)
+        self.rollouts.put(now)
+        return now
+
+    def report_upgrade(self, name: str, problem: Problem | None) -> bool:
+        """Whether that is news."""
+        if self._upgrade_problems.get(name) == problem:
+            return False
+        self._upgrade_problems.pop(name, None)
+        if problem:
+            self._upgrade_problems[name] = problem
+        self._reassess(name)
+        return True
+
+    def driver_daemonset(self, name: str) -> Manifest | None:
+        """Of the pool that the node should be in."""
+        placement = self._plans.get(name, NodePlan()).placement
+        pool = placement.driver if placement else None
+        return self.stack.objects.get(ObjectKey(DAEMON_SETS.kind, f"{driver.APP}-{pool.name}")) if pool else None

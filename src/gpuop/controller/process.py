@@ -65,7 +65,8 @@ async def _serve(client: Client, lease: Lease, settings: Settings) -> None:
         await serve("metrics", settings.metrics_address, routes)
     await _check_cluster(client, settings.namespace)
     if not settings.leader_elect:
-        await operate(client, view, settings, metrics)
+        await lease.until_free()
+        await _until_first_ends(lease.until_taken(), operate(client, view, settings, metrics))
         return
     standing_by, client.may_write = True, lease.is_held
     await lease.acquire()

@@ -9,12 +9,14 @@ from gpuop.controller.picture import Picture, Revision
 from gpuop.controller.view import POLICIES, View
 from gpuop.decide import status as decide
 from gpuop.decide.health import rollout_problem
+from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError
 from gpuop.kube.queue import WorkQueue
-from gpuop.kube.resources import EVENTS
+from gpuop.kube.resources import EVENTS, Resource
 from gpuop.logs import log
 from gpuop.model import names
+from gpuop.model.ignored import ignored_in
 from gpuop.model.names import Manifest
 from gpuop.model.problems import Problem
 from gpuop.operands.stack import ObjectKey
@@ -50,7 +52,27 @@ class StatusWriter:
         for policy in list(self._view.policies.items.values()):
             status = self._status_of(policy)
             if status is not None and status != policy.get("status"):
-                await self._write(policy, status)
+                await self._write(self._view.policies, policy, status)
+        for driver in list(self._view.drivers.items.values()):
+            status = self._status_of_driver(driver)
+            if status is not None and status != driver.get("status"):
+                await self._write(self._view.drivers, driver, status)
+
+    def _status_of_driver(self, manifest: Manifest) -> Manifest | None:
+        picture, revision = self._picture, Revision.of(manifest)
+        stamp = decide.Stamp(manifest, self._namespace, datetime.now(UTC))
+        if revision is None or revision not in picture.driver_revisions or picture.standstill:
+            return None
+        driver = picture.drivers.get(revision.name)
+        if driver is None:
+            return decide.disabled_status(stamp)
+        if driver.mistakes:
+            return decide.invalid_status(stamp, driver.mistakes)
+        tally = picture.driver_tallies[driver.name]
+        workloads = [each for each in picture.workloads if tally.desired_pods[each.name]]
+        return decide.running_status(
+            stamp, tally, workloads, [*ignored_in(driver), *picture.rollouts.problems(driver.name)]
+        )
 
     def _status_of(self, policy: Manifest) -> Manifest | None:
         picture, revision = self._picture, Revision.of(policy)
@@ -61,7 +83,11 @@ class StatusWriter:
             return decide.ignored_status(stamp, picture.revision.name)
         if revision != picture.revision:
             return None
-        if picture.spec is None:
+        if picture.standstill:
+            if _is_served_elsewhere(policy, self._namespace):
+                return None
+            status = decide.standstill_status(stamp, picture.standstill)
+        elif picture.spec is None:
             status = decide.invalid_status(stamp, picture.mistakes)
         else:
             status = decide.running_status(stamp, picture.tally, picture.workloads, self._problems())
@@ -75,35 +101,36 @@ class StatusWriter:
         return [
             *picture.stack.problems,
             *view.problems(),
+            *picture.rollouts.problems(),
             *self._write_problems(),
             *filter(None, rollouts),
             *([decide.NO_DISCOVERY] if blind else []),
         ]
 
-    async def _write(self, policy: Manifest, status: Manifest) -> None:
+    async def _write(self, cache: Cache[Manifest], policy: Manifest, status: Manifest) -> None:
         metadata = policy["metadata"]
         patch = [
             {"op": "replace", "path": "/metadata/resourceVersion", "value": metadata["resourceVersion"]},
             {"op": "add", "path": "/status", "value": status},
         ]
         try:
-            written = await self._client.patch(POLICIES, metadata["name"], patch, subresource="status")
+            written = await self._client.patch(cache.resource, metadata["name"], patch, subresource="status")
         except ApiError as error:
             if error.status in (404, 409):
                 return  # The policy has changed, and that event brings us back.
             raise
         finally:
             self._next_write = time.monotonic() + _WRITE_INTERVAL
-        self._view.policies.note(written)
+        cache.note(written)
         for event in decide.events_between(policy.get("status", {}), written["status"]):
-            await self._emit(metadata, event)
+            await self._emit(cache.resource, metadata, event)
 
-    async def _emit(self, policy: Manifest, event: decide.Event) -> None:
+    async def _emit(self, kind: Resource, policy: Manifest, event: decide.Event) -> None:
         log.info("policy event", policy=policy["name"], reason=event.reason, message=event.message)
         now = datetime.now(UTC).strftime(names.TIME_FORMAT)
         about = {
-            "apiVersion": POLICIES.api_version,
-            "kind": POLICIES.kind,
+            "apiVersion": kind.api_version,
+            "kind": kind.kind,
             "name": policy["name"],
             "uid": policy["uid"],
         }
@@ -123,3 +150,8 @@ class StatusWriter:
         except ApiError as error:
             # Status holds the same facts, and a retry could post the event twice.
             log.warning("cannot post an event", error=str(error))
+
+
+def _is_served_elsewhere(policy: Manifest, namespace: str) -> bool:
+    """NVIDIA's operator may be at work there under a Lease of its own, and would write its status back."""
+    return bool(policy.get("status", {}).get("namespace", namespace) != namespace)

@@ -1,12 +1,13 @@
 """Everything that the operator watches, and what has changed in it since the operator last looked."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from gpuop.decide.foreign import is_nvidias
 from gpuop.kube import resources
 from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client
@@ -14,7 +15,7 @@ from gpuop.model import names
 from gpuop.model.config_maps import ConfigMap
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
-from gpuop.model.pods import Pod
+from gpuop.model.pods import Pod, PodState
 from gpuop.model.problems import Problem
 from gpuop.operands.stack import ObjectKey
 
@@ -49,6 +50,21 @@ class View:
         self._changed = Changed()
         self._pod_names: dict[str, set[str]] = defaultdict(set)
         self.policies = Cache(client, POLICIES, _without_managed_fields, self._on_any)
+        self.drivers = Cache(client, DRIVERS, _without_managed_fields, self._on_any, optional=True)
+        self.running_versions = Counter[str]()
+        """The ready driver pods, by their record of versions."""
+        # NVIDIA's operands in our namespace, and its drivers in any.
+        self._strangers = [
+            Cache(
+                client,
+                resources.DAEMON_SETS,
+                is_nvidias,
+                self._on_any,
+                namespace=where,
+                labels=f"{more}!{names.OPERAND}",
+            )
+            for where, more in ((namespace, ""), ("", "app.kubernetes.io/component=nvidia-driver,"))
+        ]
         self.nodes = Cache(client, resources.NODES, Node.from_manifest, self._on_node)
         self.namespace = Cache(client, resources.NAMESPACES, _labels, self._on_any, name=namespace)
         self.config_maps = Cache(
@@ -75,7 +91,7 @@ class View:
         }
         self._caches: list[Cache[Any]] = [
             self.policies, self.nodes, self.namespace, self.config_maps, self._pods, self._monitor_crd,
-            *self.ours.values(),
+            self.drivers, *self._strangers, *self.ours.values(),
         ]  # fmt: skip
         for cache in self._caches:
             cache.on_state = self.wake.set
@@ -100,6 +116,9 @@ class View:
 
     def live_keys(self) -> Iterator[ObjectKey]:
         return (ObjectKey(kind, name) for kind, cache in self.ours.items() for name in cache.items)
+
+    def nvidias_daemonsets(self) -> list[str]:
+        return [name for cache in self._strangers for name, is_theirs in cache.items.items() if is_theirs]
 
     def pods_on(self, node: str) -> list[Pod]:
         return [self._pods.items[name] for name in self._pod_names.get(node, ())]
@@ -135,6 +154,9 @@ class View:
                 del self._pod_names[before.node]
         if after:
             self._pod_names[after.node].add(name)
+        for pod, change in ((before, -1), (after, 1)):
+            if pod and pod.versions and pod.state == PodState.READY:
+                self.running_versions[pod.versions] += change
         self._changed.pods_on.update(pod.node for pod in (before, after) if pod)
         self.wake.set()
 

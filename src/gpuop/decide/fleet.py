@@ -9,6 +9,7 @@ from gpuop.model import names
 from gpuop.model.nodes import Node
 from gpuop.model.pools import Placement
 from gpuop.model.problems import Problem
+from gpuop.model.upgrade_record import read_record
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,9 @@ class Pools:
     def put(self, node: Node, plan: NodePlan) -> None:
         keys = (names.DRIVER_POOL, names.TOOLKIT_POOL, names.INJECTION)
         pools = frozenset(node.labels[key] for key in keys if key in node.labels)
+        if (record := read_record(node.annotations.get(names.UPGRADE))) and record.origin:
+            # A rollback needs the old DaemonSet's revisions, and makes its own DaemonSet before it moves the node.
+            pools |= {record.origin.pool, record.origin.last_good_pool}
         self.remove(node.name)
         self._shares[node.name] = _Share(plan.placement, pools, plan.has_gpu, node.is_discovered)
         self._counts[self._shares[node.name]] += 1

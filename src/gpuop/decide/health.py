@@ -60,7 +60,10 @@ class NodeHealth:
         return all(problem.warning for problem in self.problems)
 
 
-def assess(node: Node, plan: NodePlan, workloads: Sequence[Workload], pods: Iterable[Pod]) -> NodeHealth:
+def assess(
+    node: Node, plan: NodePlan, workloads: Sequence[Workload], pods: Iterable[Pod], upgrade: Problem | None = None
+) -> NodeHealth:
+    """`upgrade` is what the node's upgrade has to say, which explains whatever else is amiss."""
     # While a pod is being replaced there are two; the ready one counts.
     by_daemonset = {pod.daemonset: pod for pod in sorted(pods, key=lambda pod: pod.state == PodState.READY)}
     desired, ready, faults = [], [], list[tuple[int, Problem]]()
@@ -75,8 +78,18 @@ def assess(node: Node, plan: NodePlan, workloads: Sequence[Workload], pods: Iter
             ready.append(workload.name)
         if fault := _fault(node, workload, pod, paused):
             faults.append(fault)
+    pool = plan.placement.driver if plan.placement else None
+    if pool and plan.label(node, names.DRIVER_POOL) != pool.name:
+        withheld = [each.withheld[0] for each in workloads if each.pool == pool.name and each.withheld]
+        cause = f"The node belongs in the driver pool {pool.name}, and has not moved yet."
+        cure = f"{_BY_HAND} kubectl label node NODE {names.DRIVER_POOL}-"
+        faults.append((_OUTDATED, withheld[0] if withheld else Problem("DriverOutdated", cause, cure)))
+    if names.UPGRADE in node.annotations:
+        upgrade = upgrade or Problem("Upgrading", "The node's driver is being replaced.", "Wait.")
     problems = list(plan.problems)
-    if not node.ready:
+    if upgrade and (node.ready or upgrade.reason == "UpgradeFailed"):
+        problems.append(upgrade)
+    elif not node.ready:
         problems.append(Problem("NodeNotReady", "The node is not Ready.", "Run: kubectl describe node NODE"))
     elif faults and all(problem.warning for problem in problems):
         problems.append(min(faults, key=lambda fault: fault[0])[1])
@@ -90,6 +103,7 @@ def is_open_for_work(node: Node, pods: Iterable[Pod]) -> bool:
 
 # A pod that merely waits, or is merely old, is the last thing to blame.
 _BROKEN, _WAITING, _OUTDATED = range(3)
+_BY_HAND = "Turn on upgradePolicy.autoUpgrade, or drain the node and run:"
 
 
 def _fault(node: Node, workload: Workload, pod: Pod | None, paused: Mapping[str, str]) -> tuple[int, Problem] | None:
@@ -106,7 +120,7 @@ def _fault(node: Node, workload: Workload, pod: Pod | None, paused: Mapping[str,
         if workload.withheld or pod.driver_digest == workload.driver_digest:
             return None
         cause = f"The pod of {name} runs a driver that the policy no longer asks for."
-        return _OUTDATED, Problem("DriverOutdated", cause, f"Drain the node, then run: kubectl delete {its_pod}")
+        return _OUTDATED, Problem("DriverOutdated", cause, f"{_BY_HAND} kubectl delete {its_pod}")
     if pod.driver_digest != workload.driver_digest and not workload.withheld:
         cause = f"The pod of {name} is not ready, and still has driver settings that the policy no longer asks for."
         return _BROKEN, Problem("DriverOutdated", cause, f"Replace it: kubectl delete {its_pod}")

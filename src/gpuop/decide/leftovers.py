@@ -4,6 +4,7 @@ import re
 
 from gpuop.model import names
 from gpuop.model.names import Manifest
+from gpuop.model.nodes import cordon_owners
 
 _OUR_MANAGERS = {names.FIELD_MANAGER, names.DISCOVERY}
 
@@ -25,14 +26,7 @@ def removal_patch(manifest: Manifest) -> Manifest | None:
             elif before_pause != value:
                 labels[key] = before_pause
     patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "labels": labels, "annotations": annotations}}
-    return patch | ({"spec": {"unschedulable": None}} if has_our_cordon(manifest) else {})
-
-
-def has_our_cordon(node: Manifest) -> bool:
-    """Whoever changes the field becomes its owner, so a cordon that was lifted and placed again is not ours."""
-    entries = node["metadata"].get("managedFields", ())
-    owners = {each["manager"] for each in entries if "f:unschedulable" in each.get("fieldsV1", {}).get("f:spec", ())}
-    return owners == {names.FIELD_MANAGER}
+    return patch | ({"spec": {"unschedulable": None}} if cordon_owners(manifest) == {names.FIELD_MANAGER} else {})
 
 
 def _ours(metadata: Manifest, section: str) -> dict[str, str | None]:

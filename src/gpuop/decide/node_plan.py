@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from types import MappingProxyType
 
+from gpuop.decide.owners import claimants, ownership_problem
 from gpuop.decide.placement import Discovered, place, wants_driver, wants_toolkit
 from gpuop.model import names
+from gpuop.model.driver_resources import DriverResource
 from gpuop.model.nodes import Node
 from gpuop.model.policy import PolicySpec
 from gpuop.model.pools import Placement
@@ -27,6 +30,7 @@ _OTHER_LABELS = tuple(names.DEPLOY + key for key in _OTHER_KEYS)
 _MIG_MANAGER = names.DEPLOY + "mig-manager"
 POOL_LABELS = (names.DRIVER_POOL, names.TOOLKIT_POOL, names.INJECTION)
 
+Drivers = Mapping[str, DriverResource]
 Changes = Mapping[str, str | None]
 """New values by key; None removes the key."""
 
@@ -41,6 +45,8 @@ class NodePlan:
     problems: tuple[Problem, ...] = ()
     revisit_at: datetime | None = None
     lifted_taint: str | None = None
+    claimants: tuple[str, ...] = ()
+    """The NVIDIADrivers that select it."""
 
     @property
     def needs_write(self) -> bool:
@@ -51,10 +57,16 @@ class NodePlan:
         return self.labels[key] if key in self.labels else node.labels.get(key)
 
 
-def plan_node(spec: PolicySpec, node: Node, now: datetime, grace: timedelta = DEFAULT_GRACE) -> NodePlan:
+def plan_node(
+    spec: PolicySpec,
+    node: Node,
+    now: datetime,
+    grace: timedelta = DEFAULT_GRACE,
+    drivers: Drivers = MappingProxyType({}),
+) -> NodePlan:
     present = node.labels.get(names.GPU_PRESENT)
     if node.shows_gpu:
-        return _serve(spec, node, since=None, grace=grace)
+        return _serve(spec, node, None, grace, drivers)
     was_ours = names.DISCOVERED in node.annotations
     if present != "true" and not was_ours:
         return NodePlan()
@@ -62,9 +74,9 @@ def plan_node(spec: PolicySpec, node: Node, now: datetime, grace: timedelta = DE
         return _retire(node)
     if not node.is_discovered:
         # Silence from discovery is no evidence, however long it lasts.
-        return _serve(spec, node, since=None, grace=grace)
+        return _serve(spec, node, None, grace, drivers)
     since = _no_gpu_since(node) or now.replace(microsecond=0)
-    return _retire(node) if now >= since + grace else _serve(spec, node, since, grace)
+    return _retire(node) if now >= since + grace else _serve(spec, node, since, grace, drivers)
 
 
 def _no_gpu_since(node: Node) -> datetime | None:
@@ -84,27 +96,29 @@ def _retire(node: Node) -> NodePlan:
 def _switched_off(node: Node) -> Changes:
     """Only `true` is ours to remove. Any other value is a user's opt-out or an operand's pause."""
     ours = [key for key in (*_CONTAINER_LABELS, _MIG_MANAGER, *_OTHER_LABELS) if node.labels.get(key) == "true"]
-    return dict.fromkeys((*ours, *POOL_LABELS))
+    return dict.fromkeys((*ours, *POOL_LABELS, names.DRIVER_OWNER))
 
 
-def _serve(spec: PolicySpec, node: Node, since: datetime | None, grace: timedelta) -> NodePlan:
-    found = Discovered.of(node)
-    # Only a policy that has turned automatic upgrades off lets NVIDIA's driver manager evict pods by itself.
-    unsaid = "upgrade_policy" not in spec.driver.model_fields_set
-    upgrades = spec.driver.enabled and (spec.driver.upgrade_policy.auto_upgrade or unsaid)
+def _serve(spec: PolicySpec, node: Node, since: datetime | None, grace: timedelta, drivers: Drivers) -> NodePlan:
+    found, owner = Discovered.of(node), None
+    claimed_by = claimants(node, drivers)
+    if spec.driver.use_nvidia_driver_crd:
+        owner = ownership_problem(claimed_by, drivers) or drivers[claimed_by[0]]
     annotations = {
-        names.UPGRADE_ENABLED: "true" if upgrades else None,
+        names.UPGRADE_ENABLED: _upgrade_annotation(spec, node, owner),
         names.NO_GPU_SINCE: since.strftime(names.TIME_FORMAT) if since else None,
     }
     if node.is_discovered:
         annotations[names.DISCOVERED] = found.annotation()
     placement, problems = None, tuple[Problem, ...]()
     if node.labels.get(names.DEPLOY_OPERANDS) == "false":
-        labels = _switched_off(node)
+        labels = dict(_switched_off(node))
     else:
         deploy = _deploy_labels(node)
-        placement, problems = place(spec, node, found, deploy)
-        labels = {**deploy, **_pool_labels(spec, placement, deploy), **_mig_config(spec, node)}
+        placement, problems = place(spec, node, found, deploy, owner)
+        labels = {**deploy, **_pool_labels(spec, node, placement, deploy), **_mig_config(spec, node)}
+        if not isinstance(owner, Problem):
+            labels[names.DRIVER_OWNER] = owner.name if owner else None
     return NodePlan(
         labels=_differing({names.GPU_PRESENT: "true", **labels}, node.labels),
         annotations=_differing(annotations, node.annotations),
@@ -112,7 +126,17 @@ def _serve(spec: PolicySpec, node: Node, since: datetime | None, grace: timedelt
         placement=placement,
         problems=(*problems, *_discovery_warning(node, since, grace)),
         revisit_at=since + grace if since else None,
+        claimants=tuple(claimed_by),
     )
+
+
+def _upgrade_annotation(spec: PolicySpec, node: Node, owner: DriverResource | Problem | None) -> str | None:
+    """Only a policy that has turned automatic upgrades off lets NVIDIA's driver manager evict pods by itself."""
+    if isinstance(owner, Problem):
+        return node.annotations.get(names.UPGRADE_ENABLED)
+    driver = ((owner and owner.policy) or spec).driver
+    is_unsaid, is_under_way = "upgrade_policy" not in driver.model_fields_set, names.UPGRADE in node.annotations
+    return "true" if spec.driver.enabled and (driver.upgrade_policy.auto_upgrade or is_unsaid or is_under_way) else None
 
 
 def _deploy_labels(node: Node) -> Changes:
@@ -123,7 +147,7 @@ def _deploy_labels(node: Node) -> Changes:
     return labels | {key: None for key in _OTHER_LABELS if node.labels.get(key) == "true"}
 
 
-def _pool_labels(spec: PolicySpec, placement: Placement, deploy: Changes) -> Changes:
+def _pool_labels(spec: PolicySpec, node: Node, placement: Placement, deploy: Changes) -> Changes:
     """A node that cannot be placed keeps the pool that it has, and with it its running pod."""
     labels: dict[str, str | None] = {names.INJECTION: placement.injection and placement.injection.value}
     for key, pool, wanted in (
@@ -132,6 +156,9 @@ def _pool_labels(spec: PolicySpec, placement: Placement, deploy: Changes) -> Cha
     ):
         if pool or not wanted:
             labels[key] = pool.name if pool else None
+    if placement.driver and names.DRIVER_POOL in node.labels:
+        # A move restarts the driver, so it is an upgrade's to make.
+        del labels[names.DRIVER_POOL]
     return labels
 
 

@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 from gpuop.model import names, runtimes
+from gpuop.model.driver_resources import DriverResource
 from gpuop.model.nodes import Node
 from gpuop.model.policy import PolicySpec
 from gpuop.model.pools import DriverPool, Injection, Placement
@@ -57,18 +58,23 @@ def wants_toolkit(spec: PolicySpec, deploy: Mapping[str, str | None]) -> bool:
 
 
 def place(
-    spec: PolicySpec, node: Node, found: Discovered, deploy: Mapping[str, str | None]
+    spec: PolicySpec,
+    node: Node,
+    found: Discovered,
+    deploy: Mapping[str, str | None],
+    owner: DriverResource | Problem | None,
 ) -> tuple[Placement, tuple[Problem, ...]]:
-    """`deploy` holds the node's deploy labels as they are about to be."""
+    """`deploy` holds the deploy labels as they are about to be. `owner` is the node's NVIDIADriver, or why not."""
     runtime = _runtime(node)
     problems = []
     driver = toolkit = injection = None
     if wants_driver(spec, deploy):
-        pool = _driver_pool(spec, node, found, runtime)
+        own = owner if isinstance(owner, DriverResource) else None
+        pool = owner if isinstance(owner, Problem) else _driver_pool((own and own.policy) or spec, node, found, runtime)
         if isinstance(pool, Problem):
             problems.append(pool)
         else:
-            driver = pool
+            driver = replace(pool, owner=own.name) if own else pool
     if wants_toolkit(spec, deploy):
         toolkit = runtime
         if runtime is None:
@@ -91,7 +97,7 @@ def _runtime(node: Node) -> runtimes.Runtime | None:
         return runtimes.BY_KUBELET_NAME.get(name)
     # A kubelet that cannot reach its runtime reports no name.
     labels = node.labels
-    if labels.get(names.DRIVER_POOL, "").endswith("-crio") or labels.get(names.INJECTION) == Injection.HOOK:
+    if "-crio" in labels.get(names.DRIVER_POOL, "") or labels.get(names.INJECTION) == Injection.HOOK:
         return runtimes.CRIO
     return runtimes.BY_NAME.get(labels.get(names.TOOLKIT_POOL, ""), runtimes.CONTAINERD)
 

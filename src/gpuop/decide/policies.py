@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 
+from gpuop.model.driver_resources import DriverResource
 from gpuop.model.names import Manifest
+from gpuop.model.policy import PolicySpec
 
 
 def active_policy(policies: Iterable[Manifest]) -> Manifest | None:
@@ -12,3 +14,10 @@ def active_policy(policies: Iterable[Manifest]) -> Manifest | None:
         key=lambda policy: (policy["metadata"].get("creationTimestamp") or "~", policy["metadata"]["name"]),
         default=None,
     )
+
+
+def read_drivers(manifests: Iterable[Manifest], spec: PolicySpec) -> dict[str, DriverResource]:
+    """The NVIDIADrivers that are in force."""
+    live = (each for each in manifests if "deletionTimestamp" not in each["metadata"])
+    specs = {each["metadata"]["name"]: each.get("spec") for each in live} if spec.driver.use_nvidia_driver_crd else {}
+    return {name: DriverResource.read(name, specs[name], spec) for name in sorted(specs)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gpuop.decide.node_plan import Changes, plan_node
-from gpuop.decide.policies import active_policy
+from gpuop.decide.policies import active_policy, read_drivers
 from gpuop.model.inputs import Inputs
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
@@ -29,9 +29,15 @@ def preview(inputs: Inputs, namespace: str, environment: Mapping[str, str], now:
         raise BadInput("the input holds no nvidia.com/v1 ClusterPolicy; add one with -f FILE")
     active = policy["metadata"]["name"]
     spec = inputs.policies[active][1]
-    plans = {name: plan_node(spec, Node.from_manifest(node), now) for name, node in sorted(inputs.nodes.items())}
+    drivers = read_drivers(inputs.drivers.values(), spec)
+    plans = {
+        name: plan_node(spec, Node.from_manifest(node), now, drivers=drivers)
+        for name, node in sorted(inputs.nodes.items())
+    }
     placements = frozenset(plan.placement for plan in plans.values() if plan.placement)
-    site = Site(spec, namespace, placements, inputs.config_maps, environment, inputs.has_service_monitors)
+    site = Site(
+        spec, namespace, placements, inputs.config_maps, environment, inputs.has_service_monitors, drivers=drivers
+    )
     stack = build_stack(site, policy)
 
     problems = defaultdict[Problem, list[str]](list, {problem: [] for problem in stack.problems})
@@ -40,6 +46,9 @@ def preview(inputs: Inputs, namespace: str, environment: Mapping[str, str], now:
             problems[problem].append(name)
     for name in sorted(inputs.policies.keys() - {active}):
         problems[Problem("Ignored", f"ClusterPolicy {name} is ignored: {active} is in force.", "Keep one.", True)] = []
+    if inputs.drivers and not drivers:
+        cure = "Set spec.driver.useNvidiaDriverCRD in the ClusterPolicy."
+        problems[Problem("Ignored", "The NVIDIADrivers are ignored.", cure, True)] = []
     if not placements:
         cause = "The input holds no GPU node, so there is no driver or toolkit DaemonSet."
         problems[Problem("NoGPUNodes", cause, "Add the output of: kubectl get nodes -o yaml", True)] = []

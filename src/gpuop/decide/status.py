@@ -17,7 +17,7 @@ from gpuop.model.status import Condition, NodeCounts, OperandSummary, PolicyStat
 MAX_PROBLEMS = 20
 MAX_NODES_NAMED = 5
 # The ordinary steps of a node coming up. They are listed last, and are not worth an event.
-_PASSING = ("PodMissing", "PodNotReady", "RollingOut", "OperandPaused", "ObjectPending")
+_PASSING = ("PodMissing", "PodNotReady", "RollingOut", "OperandPaused", "ObjectPending", "Upgrading", "DriverOutdated")
 
 NO_DISCOVERY = Problem(
     "NFDLabelsMissing",
@@ -36,7 +36,7 @@ class Stamp:
     now: datetime
 
     def status(
-        self, state: Literal["ready", "notReady", "ignored"], reason: str, message: str, **details: object
+        self, state: Literal["ready", "notReady", "ignored", "disabled"], reason: str, message: str, **details: object
     ) -> Manifest:
         if state == "ready":
             conditions = [("Ready", True, reason, message), ("Error", False, "Ready", "")]
@@ -75,6 +75,16 @@ def ignored_status(stamp: Stamp, active: str) -> Manifest:
     return stamp.status("ignored", "Ignored", message)
 
 
+def disabled_status(stamp: Stamp) -> Manifest:
+    message = "NVIDIADrivers are used only under a valid ClusterPolicy that sets spec.driver.useNvidiaDriverCRD."
+    return stamp.status("disabled", "Reconciled", message)
+
+
+def standstill_status(stamp: Stamp, problem: Problem) -> Manifest:
+    message = f"{problem.cause} {problem.cure}"
+    return stamp.status("notReady", problem.reason, message, problems=[_reported(problem, ())], problemCount=1)
+
+
 def invalid_status(stamp: Stamp, mistakes: Sequence[str]) -> Manifest:
     cure = "Correct the policy. Until then, what runs is left as it is."
     problems = [_reported(Problem("InvalidPolicy", mistake, cure), ()) for mistake in mistakes]
@@ -99,6 +109,10 @@ def running_status(stamp: Stamp, tally: Tally, workloads: Sequence[Workload], ot
     if errors:
         failed = any(problem.reason.startswith("Write") for problem in errors)
         reason = "ReconcileFailed" if failed else "OperandNotReady"
+        if stamp.policy.get("kind") == "NVIDIADriver":
+            reason = next(
+                (each.reason for each in errors if each.reason == "ConflictingNodeSelector"), "DriverNotReady"
+            )
         return stamp.status("notReady", reason, f"{counts} {errors[0].cause}", **details)
     if tally.nodes:
         return stamp.status("ready", "Reconciled", counts, **details)

@@ -36,6 +36,7 @@ class Cache(Generic[T]):
         namespace: str = "",
         labels: str = "",
         name: str = "",
+        fields: str = "",
         optional: bool = False,
     ) -> None:
         self.resource = resource
@@ -47,7 +48,7 @@ class Cache(Generic[T]):
         """Runs when `is_served` or `error` changes."""
         self._client, self._reduce, self._on_change = client, reduce, on_change
         self._namespace, self._optional = namespace, optional
-        selectors = {"labelSelector": labels, "fieldSelector": name and f"metadata.name={name}"}
+        selectors = {"labelSelector": labels, "fieldSelector": f"metadata.name={name}" if name else fields}
         self._selectors = {key: value for key, value in selectors.items() if value}
         self._items: dict[str, T] = {}
         self._version = 0

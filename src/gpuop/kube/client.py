@@ -12,7 +12,7 @@ from lightkube.core.exceptions import ConfigError
 
 from gpuop.kube.connection import open_connection
 from gpuop.kube.errors import ApiError, Unreachable
-from gpuop.kube.resources import Resource
+from gpuop.kube.resources import PODS, Resource
 
 Object = dict[str, Any]
 
@@ -107,6 +107,20 @@ class Client:
             if error.status not in (404, 409):
                 raise
 
+    async def evict(self, namespace: str, name: str, uid: str) -> None:
+        """Raises if a disruption budget forbids it."""
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name, "namespace": namespace},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        }
+        try:
+            await self.create(PODS, body, name, "eviction")
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
     async def _write(
         self, method: str, path: str, body: object, content_type: str = "json", params: Mapping[str, str] = {}
     ) -> Object:
@@ -144,8 +158,13 @@ def _path_of(resource: Resource, body: Object) -> str:
 
 def _refusal(response: httpx.Response) -> ApiError:
     try:
-        message = str(response.json()["message"])
-    except (ValueError, KeyError, TypeError):
+        status = response.json()
+        causes = status.get("details", {}).get("causes", ())
+        budgets = [
+            each["message"].partition(" needs")[0] for each in causes if each.get("reason") == "DisruptionBudget"
+        ]
+        message = f"{budgets[0]} forbids it" if budgets else str(status["message"])
+    except (ValueError, KeyError, TypeError, AttributeError):
         message = response.text[:300].strip() or response.reason_phrase
     retry_after = response.headers.get("Retry-After", "")
     return ApiError(response.status_code, message, float(retry_after) if retry_after.isdecimal() else 0.0)

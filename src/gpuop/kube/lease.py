@@ -49,6 +49,31 @@ class Lease:
                     await self._attempt()
         raise LeadershipLost(f"lost the Lease {self._namespace}/{self._name}")
 
+    async def until_free(self) -> None:
+        """For a process that takes no part in the election, and yet must not work beside its winner."""
+        if await self._is_anothers():
+            log.info("waiting for the Lease", lease=self._name, holder=(self._seen or {}).get("holderIdentity"))
+            while await self._is_anothers():  # noqa: ASYNC110
+                await asyncio.sleep(self._retry / 2)
+
+    async def until_taken(self) -> None:
+        while True:
+            await asyncio.sleep(self._retry / 2)
+            with suppress(ApiError):
+                if await self._is_anothers():
+                    raise LeadershipLost(f"another operator has taken the Lease {self._namespace}/{self._name}")
+
+    async def _is_anothers(self) -> bool:
+        return self._is_in_force(await self._client.get(LEASES, self._name, self._namespace))
+
+    def _is_in_force(self, current: Object | None) -> bool:
+        """For another holder."""
+        spec = current.get("spec", {}) if current else {}
+        if spec != self._seen:
+            self._seen, self._seen_at = spec, time.monotonic()
+        expired = time.monotonic() > self._seen_at + spec.get("leaseDurationSeconds", self._duration)
+        return spec.get("holderIdentity") not in (None, "", self.identity) and not expired
+
     async def release(self) -> None:
         """Lets a successor start at once. Call it only when all work has stopped."""
         if not self.is_held():
@@ -76,13 +101,10 @@ class Lease:
 
     async def _claim(self) -> bool:
         current = await self._client.get(LEASES, self._name, self._namespace)
-        spec = current.get("spec", {}) if current else {}
-        if spec != self._seen:
-            self._seen, self._seen_at = spec, time.monotonic()
-        holder = spec.get("holderIdentity")
-        expired = time.monotonic() > self._seen_at + spec.get("leaseDurationSeconds", self._duration)
-        if holder and holder != self.identity and not expired:
+        if self._is_in_force(current):
             return False
+        spec = current.get("spec", {}) if current else {}
+        holder = spec.get("holderIdentity")
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         ours = spec | {"holderIdentity": self.identity, "leaseDurationSeconds": self._duration, "renewTime": now}
         if holder != self.identity:

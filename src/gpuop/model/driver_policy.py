@@ -4,9 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gpuop.model.fields import Block, CountOrPercentage, Name, Text, default_if_empty
+from gpuop.model.fields import Block, CountOrPercentage, LabelKey, Name, Selector, Text, default_if_empty
 from gpuop.model.pod_fields import ProbeTiming
 from gpuop.model.policy_blocks import DriverManager, Image, Named, Program, WithEnv
+
+LONGEST_EVICTION = 3600
+"""Seconds, in place of a timeout of 0."""
 
 
 class ByOs(Block):
@@ -52,11 +55,11 @@ class PodDeletion(Block):
 
 class Drain(PodDeletion):
     enable: bool = False
-    pod_selector: Text = ""
+    pod_selector: Selector = ""
 
 
 class WaitForCompletion(Block):
-    pod_selector: Text = ""
+    pod_selector: Selector = ""
     timeout_seconds: int = Field(0, ge=0)
 
 
@@ -67,6 +70,15 @@ class UpgradePolicy(Block):
     drain: Drain = Drain()
     pod_deletion: PodDeletion = PodDeletion()
     wait_for_completion: WaitForCompletion = WaitForCompletion()
+    max_failures: int = Field(1, ge=1, description="The rollout halts once so many nodes have failed. Default 1.")
+    rollback: bool = Field(False, description="Put a node whose new driver fails back on its last good one.")
+    group_by: Annotated[LabelKey | None, default_if_empty(None)] = Field(
+        None, description="Nodes that share this label's value are upgraded together, in one parallel slot."
+    )
+
+    def most_unavailable(self, nodes: int) -> int:
+        given = self.max_unavailable
+        return given if isinstance(given, int) else -(-nodes * int(given[:-1]) // 100)
 
 
 class DriverSettings(Program):

@@ -19,6 +19,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from gpuop.model.selectors import parse_selector
 from gpuop.model.yaml_text import FieldPath, Written
 
 
@@ -100,6 +101,12 @@ def _count_or_percentage(value: Any) -> Any:
     raise ValueError(f"{value!r} is not a whole number or a percentage such as 25%")
 
 
+def _is_a_selector(text: str) -> str:
+    parse_selector(text)
+    return text
+
+
+Selector = Annotated[Text, AfterValidator(_is_a_selector)]
 CountOrPercentage = Annotated[int | str, BeforeValidator(_count_or_percentage), _INT_OR_STRING]
 Passthrough = Annotated[
     dict[str, Any], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})

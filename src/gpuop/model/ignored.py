@@ -1,7 +1,10 @@
 """Settings that a policy may hold but that change nothing. Each is reported, never dropped in silence."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from gpuop.model.driver_policy import LONGEST_EVICTION
+from gpuop.model.driver_resources import DriverResource
 from gpuop.model.fields import Block
 from gpuop.model.policy import PolicySpec
 from gpuop.model.problems import Problem
@@ -47,9 +50,24 @@ def ignored_settings(spec: PolicySpec) -> Iterator[Problem]:
                     "no node can have that OS tag or id",
                     f"Use a tag such as ubuntu24.04 or rhel9, or one of {', '.join(SYSTEMS)}.",
                 )
+    upgrades = spec.driver.upgrade_policy
+    for block, options in (("podDeletion", upgrades.pod_deletion), ("drain", upgrades.drain)):
+        if not options.timeout_seconds:
+            why = f"no eviction waits for ever, so 0 counts as {LONGEST_EVICTION}"
+            yield _ignored(
+                f"driver.upgradePolicy.{block}.timeoutSeconds", why, "Give the longest wait that you accept."
+            )
     if spec.device_plugin.mps.shm_size and spec.node_programs != "native":
         yield _ignored("devicePlugin.mps.shmSize", "NVIDIA's MPS daemon has a fixed size", "Set nodePrograms: native.")
     yield from _unknown_pull_policies(spec, "")
+
+
+def ignored_in(driver: DriverResource) -> Iterator[Problem]:
+    problems = list(ignored_settings(driver.policy)) if driver.policy else []
+    if driver.has_node_affinity:
+        problems.append(_ignored("nodeAffinity", "nodeSelector alone chooses its nodes", "Remove it."))
+    for problem in problems:
+        yield replace(problem, cause=f"NVIDIADriver {driver.name}: {problem.cause.replace('spec.driver.', 'spec.', 1)}")
 
 
 def _unknown_pull_policies(block: Block, prefix: str) -> Iterator[Problem]:

@@ -32,12 +32,15 @@ DCGM_EXPORTER = DefaultImage("DCGM_EXPORTER_IMAGE", f"{_NVIDIA}/k8s", "dcgm-expo
 MIG_MANAGER = DefaultImage("MIG_MANAGER_IMAGE", _NATIVE, "k8s-mig-manager", "v0.15.0")
 
 
+def is_whole_reference(given: Image, default: DefaultImage, environment: Mapping[str, str]) -> bool:
+    """Whether the policy's `image`, or failing that the operator's environment, names repository and version too."""
+    names_all = set(given.image) & set("/:@") if given.image else environment.get(default.variable)
+    return bool(names_all) and not given.repository and not given.version
+
+
 def reference(given: Image, default: DefaultImage, environment: Mapping[str, str]) -> str:
-    if not given.repository and not given.version:
-        if set(given.image) & set("/:@"):
-            return given.image
-        if not given.image and environment.get(default.variable):
-            return environment[default.variable]
+    if is_whole_reference(given, default, environment):
+        return given.image or environment[default.variable]
     version = given.version or default.version
     separator = "@" if version.startswith("sha256:") else ":"
     repository = given.repository.rstrip("/") or default.repository

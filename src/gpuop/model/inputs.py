@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ConfigDict, ValidationError
 
 from gpuop.model.config_maps import ConfigMap
+from gpuop.model.driver_resources import parse_driver_spec
 from gpuop.model.fields import Block, Labels, Name, Text, mistakes
 from gpuop.model.names import SERVICE_MONITOR_CRD, Manifest
 from gpuop.model.policy import InvalidPolicy, PolicySpec, parse_spec
@@ -60,7 +61,12 @@ class _Policy(_Object):
     status: Any = None
 
 
-_SHAPES: dict[str, type[_Object]] = {"Node": _Node, "ConfigMap": _ConfigMap, "ClusterPolicy": _Policy}
+_SHAPES: dict[str, type[_Object]] = {
+    "Node": _Node,
+    "ConfigMap": _ConfigMap,
+    "ClusterPolicy": _Policy,
+    "NVIDIADriver": _Policy,
+}
 
 
 @dataclass
@@ -68,10 +74,10 @@ class Inputs:
     """Objects by name. As with `kubectl apply`, a later one replaces an earlier one."""
 
     policies: dict[str, tuple[Manifest, PolicySpec]] = field(default_factory=dict)
+    drivers: dict[str, Manifest] = field(default_factory=dict)
     nodes: dict[str, Manifest] = field(default_factory=dict)
     config_maps: dict[str, ConfigMap] = field(default_factory=dict)
     has_service_monitors: bool = False
-    notes: list[str] = field(default_factory=list)
 
 
 def read_inputs(files: Iterable[tuple[str, bytes]], namespace: str) -> Inputs:
@@ -117,8 +123,6 @@ def _take(inputs: Inputs, document: Any, namespace: str) -> list[tuple[FieldPath
         meant = next((known for known in _SHAPES if known.lower() == kind.lower()), None)
         if kind == "CustomResourceDefinition" and isinstance(document.get("metadata"), dict):
             inputs.has_service_monitors |= document["metadata"].get("name") == SERVICE_MONITOR_CRD
-        if kind == "NVIDIADriver":
-            inputs.notes.append("NVIDIADriver resources are not supported yet and were left out")
         return [(("kind",), f"did you mean {meant}?")] if meant else []
     if kind == "ClusterPolicy" and document.get("apiVersion") != "nvidia.com/v1":
         # Kyverno has a ClusterPolicy too.
@@ -128,6 +132,9 @@ def _take(inputs: Inputs, document: Any, namespace: str) -> list[tuple[FieldPath
         manifest = _SHAPES[kind].model_validate(document).model_dump(by_alias=True, exclude={"spec"})
         if kind == "ClusterPolicy":
             inputs.policies[manifest["metadata"]["name"]] = (manifest, parse_spec(document.get("spec")))
+        elif kind == "NVIDIADriver":
+            parse_driver_spec(document.get("spec"))
+            inputs.drivers[manifest["metadata"]["name"]] = manifest | {"spec": document.get("spec")}
     except ValidationError as error:
         return mistakes(error, _SHAPES[kind])
     except InvalidPolicy as error:

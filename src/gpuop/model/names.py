@@ -31,6 +31,12 @@ MPS_CAPABLE = "nvidia.com/mps.capable"
 PLUGIN_CONFIG = "nvidia.com/device-plugin.config"
 VGPU_HOST_DRIVER = "nvidia.com/vgpu.host-driver-version"
 UPGRADE_ENABLED = "nvidia.com/gpu-driver-upgrade-enabled"
+UPGRADE_STATE = "nvidia.com/gpu-driver-upgrade-state"
+UPGRADE_SKIP = "nvidia.com/gpu-driver-upgrade.skip"
+UPGRADE_REQUESTED = "nvidia.com/gpu-driver-upgrade-requested"
+SAFE_LOAD = "nvidia.com/gpu-driver-upgrade.driver-wait-for-safe-load"
+DRAIN_SKIP = "nvidia.com/gpu-driver-upgrade-drain.skip"
+DRIVER_OWNER = "nvidia.com/gpu-operator.driver.owner"
 
 # On nodes.
 DRIVER_POOL = "gpuop.io/driver-pool"
@@ -38,6 +44,7 @@ TOOLKIT_POOL = "gpuop.io/toolkit-pool"
 INJECTION = "gpuop.io/injection"
 DISCOVERED = "gpuop.io/discovered"
 DISCOVERY_LABELS = "gpuop.io/discovery-labels"
+UPGRADE = "gpuop.io/upgrade"
 NO_GPU_SINCE = "gpuop.io/no-gpu-since"
 
 # On our objects and their pods.
@@ -46,6 +53,13 @@ POOL = "gpuop.io/pool"
 INTENT = "gpuop.io/intent"
 GATE_IMAGE = "gpuop.io/gate-image"
 DRIVER_DIGEST = "gpuop.io/driver-digest"
+TEMPLATE = "gpuop.io/template"
+VERSIONS = "gpuop.io/versions"
+IMAGE_PULL = "image-pull"
+ANY_OWNER = "*"
+
+# On the policy.
+ADOPTING = "gpuop.io/adopting"
 
 
 def fingerprint(text: str, length: int = 16) -> str:

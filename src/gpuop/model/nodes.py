@@ -37,6 +37,9 @@ class Node:
     """Whether it has any at all; `annotations` holds only those that concern us."""
     taints: tuple[Taint, ...] = ()
     ready: bool = True
+    cordoned: bool = False
+    cordoned_by_others: bool = False
+    """Whoever changes the field becomes its owner, so a cordon of ours that was lifted and placed again shows here."""
     offers_gpus: bool = False
     runtime: str = ""
     kernel: str = ""
@@ -48,6 +51,7 @@ class Node:
         metadata, status = manifest["metadata"], manifest.get("status") or {}
         info = status.get("nodeInfo") or {}
         annotations = metadata.get("annotations") or {}
+        cordoned = bool((manifest.get("spec") or {}).get("unschedulable"))
         return cls(
             name=sys.intern(metadata["name"]),
             uid=metadata.get("uid", ""),
@@ -62,6 +66,8 @@ class Node:
                 condition["type"] == "Ready" and condition["status"] != "True"
                 for condition in status.get("conditions") or ()
             ),
+            cordoned=cordoned,
+            cordoned_by_others=cordoned and bool(cordon_owners(manifest) - {names.FIELD_MANAGER}),
             offers_gpus=any(gpu_counts(status.get("allocatable") or {}).values()),
             runtime=sys.intern(info.get("containerRuntimeVersion", "")),
             kernel=sys.intern(info.get("kernelVersion", "")),
@@ -88,6 +94,11 @@ class Node:
         product = self.labels.get(names.GPU_PRODUCT, "").lower()
         # Whole words only: an RTX A1000 or A3000 has no MIG.
         return re.search(r"(a100|h100|a30)(?!\d)", product) is not None
+
+
+def cordon_owners(node: Manifest) -> set[str]:
+    entries = node["metadata"].get("managedFields") or ()
+    return {each["manager"] for each in entries if "f:unschedulable" in each.get("fieldsV1", {}).get("f:spec", ())}
 
 
 def gpu_counts(resources: Mapping[str, str]) -> dict[str, int]:

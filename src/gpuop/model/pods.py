@@ -2,13 +2,14 @@
 
 import sys
 from dataclasses import dataclass
+from datetime import datetime
 from enum import Enum, auto
 from typing import Self
 
 from gpuop.model import names
 from gpuop.model.names import Manifest
 
-_PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
+_PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "RegistryUnavailable"}
 
 
 class PodState(Enum):
@@ -22,6 +23,10 @@ class PodState(Enum):
     NOT_READY = auto()
 
 
+BROKEN = (PodState.CANNOT_PULL, PodState.CANNOT_START, PodState.CRASHING)
+_TOO_MANY_RESTARTS = 5
+
+
 @dataclass(frozen=True, slots=True)
 class Pod:
     node: str
@@ -30,19 +35,55 @@ class Pod:
     detail: str = ""
     """The image that cannot be pulled, or the container at fault."""
     driver_digest: str = ""
+    name: str = ""
+    uid: str = ""
+    operand: str = ""
+    pool: str = ""
+    template: str = ""
+    revision: str = ""
+    versions: str = ""
+    is_ending: bool = False
+    keeps_failing: bool = False
+    has_images: bool = False
+    created: float = 0.0
+    """This and `has_images` are kept only for a pod that pulls images."""
 
     @classmethod
     def from_manifest(cls, manifest: Manifest) -> Self:
-        metadata = manifest["metadata"]
+        metadata, containers = manifest["metadata"], _statuses(manifest)
+        labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
         owners = [o["name"] for o in metadata.get("ownerReferences", ()) if o["kind"] == "DaemonSet"]
         state, detail = _state(manifest)
+        pulls = labels.get(names.OPERAND) == names.IMAGE_PULL
         return cls(
             node=sys.intern(_node_of(manifest["spec"])),
             daemonset=sys.intern(owners[0] if owners else ""),
             state=state,
             detail=sys.intern(detail),
-            driver_digest=sys.intern(metadata.get("annotations", {}).get(names.DRIVER_DIGEST, "")),
+            driver_digest=sys.intern(annotations.get(names.DRIVER_DIGEST, "")),
+            name=metadata["name"],
+            uid=metadata.get("uid", ""),
+            operand=sys.intern(labels.get(names.OPERAND, "")),
+            pool=sys.intern(labels.get(names.POOL, "")),
+            template=sys.intern(annotations.get(names.TEMPLATE, "")),
+            revision=sys.intern(labels.get("controller-revision-hash", "")),
+            versions=sys.intern(annotations.get(names.VERSIONS, "")),
+            is_ending="deletionTimestamp" in metadata,
+            keeps_failing=state == PodState.CRASHING
+            and any(not each.get("ready") and each.get("restartCount", 0) >= _TOO_MANY_RESTARTS for each in containers),
+            has_images=pulls and bool(containers) and all(map(_has_image, containers)),
+            created=datetime.fromisoformat(metadata["creationTimestamp"]).timestamp() if pulls else 0.0,
         )
+
+
+def _statuses(manifest: Manifest) -> list[Manifest]:
+    status = manifest.get("status", {})
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def _has_image(container: Manifest) -> bool:
+    reason = container.get("state", {}).get("waiting", {}).get("reason", "")
+    return bool(container.get("imageID")) or reason in ("CreateContainerError", "RunContainerError")
 
 
 def _node_of(spec: Manifest) -> str:
@@ -63,7 +104,7 @@ def _state(manifest: Manifest) -> tuple[PodState, str]:
         return PodState.READY, ""
     if conditions.get("PodScheduled") == "False":
         return PodState.UNSCHEDULABLE, ""
-    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+    for container in _statuses(manifest):
         reason = container.get("state", {}).get("waiting", {}).get("reason")
         if reason in _PULL_FAILURES:
             return PodState.CANNOT_PULL, container["image"]

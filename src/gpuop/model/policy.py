@@ -273,11 +273,6 @@ def _refusals(spec: PolicySpec) -> list[tuple[FieldPath, str, bool]]:
             spec.daemonsets.rolling_update.max_unavailable in (0, "0%", "00%"),
         ),
         (
-            ("driver", "useNvidiaDriverCRD"),
-            "NVIDIADriver resources are not supported yet; describe the driver in spec.driver",
-            spec.driver.use_nvidia_driver_crd,
-        ),
-        (
             ("sandboxWorkloads", "enabled"),
             "KubeVirt and Kata workloads are not supported yet; turn this off",
             spec.sandbox_workloads.enabled,

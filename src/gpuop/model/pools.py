@@ -20,6 +20,8 @@ class DriverPool:
     kernel: str = ""
     """Set, like the architecture, only for a precompiled driver."""
     architecture: str = ""
+    owner: str = ""
+    """The NVIDIADriver, if not the ClusterPolicy."""
 
     @property
     def system(self) -> System:
@@ -29,6 +31,8 @@ class DriverPool:
     def name(self) -> str:
         suffix = "-crio" if self.runtime_mounts_entitlements else ""
         version = self.os_tag.removeprefix(self.os_id)
+        if self.owner:
+            return hashed_name(f"{self.owner} {self.os_tag} {self.kernel} {self.architecture} {suffix}", _NAME_LIMIT)
         if not self.kernel and re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6}){0,2}", version):
             return self.os_tag + suffix
         return hashed_name(f"{self.os_tag} {self.kernel} {self.architecture} {suffix}", _NAME_LIMIT)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuop.model import images, names
+from gpuop.model.ignored import ignored_in
 from gpuop.model.names import Manifest
 from gpuop.model.pod_fields import ProbeTiming
 from gpuop.model.pools import DriverPool
@@ -21,10 +22,12 @@ from gpuop.operands.containers import (
     when,
 )
 from gpuop.operands.daemonsets import DaemonSet
+from gpuop.operands.driver_versions import with_settled_versions
 from gpuop.operands.mounts import BIDIRECTIONAL, CREATE, FROM_HOST, host
 from gpuop.operands.site import Parts, Site, unless
 
 ACCOUNT = "nvidia-driver"
+APP = "nvidia-driver-daemonset"
 COMPONENT = {"app.kubernetes.io/component": "nvidia-driver"}
 _ONE_DRIVER_A_NODE = {
     "podAntiAffinity": {
@@ -49,9 +52,17 @@ def build(site: Site) -> Parts:
             rule("resourceclaims", "get list", "resource.k8s.io"),
         ],
     )
+    for resource in site.drivers.values():
+        yield from ignored_in(resource)
     for pool in sorted({placement.driver for placement in site.placements if placement.driver}):
-        yield from driver_files.warnings(site, pool)
-        yield unless(driver_files.missing(site, pool), _daemonset(site, pool).manifest(site))
+        spec = (site.drivers[pool.owner].policy if pool.owner else None) or site.spec
+        own_site, versions = with_settled_versions(replace(site, spec=spec), pool)
+        yield from driver_files.warnings(own_site, pool)
+        manifest = _daemonset(own_site, pool).manifest(own_site)
+        template = manifest["spec"]["template"]
+        template["metadata"]["annotations"][names.VERSIONS] = versions
+        template["metadata"]["annotations"][names.TEMPLATE] = names.fingerprint(json.dumps(template, sort_keys=True))
+        yield unless(driver_files.missing(own_site, pool), manifest)
 
 
 def _daemonset(site: Site, pool: DriverPool) -> DaemonSet:
@@ -60,10 +71,12 @@ def _daemonset(site: Site, pool: DriverPool) -> DaemonSet:
     digest = _digest(site, [driver, *sidecars])
 
     def with_digest(container: Container) -> Container:
-        return replace(container, env={**container.env, "DRIVER_CONFIG_DIGEST": digest})
+        return replace(
+            container, env={"NVIDIA_VISIBLE_DEVICES": "void", **container.env, "DRIVER_CONFIG_DIGEST": digest}
+        )
 
     return DaemonSet(
-        app="nvidia-driver-daemonset",
+        app=APP,
         pool=pool.name,
         deploy_key="driver",
         node_selector={names.DRIVER_POOL: pool.name},

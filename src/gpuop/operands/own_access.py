@@ -41,6 +41,7 @@ def operator_access(namespace: str) -> Iterator[Manifest]:
             rule("configmaps", _WRITE, names=named["ConfigMap"]),
             rule("daemonsets", f"list watch {_WRITE}", "apps"),
             rule("servicemonitors", f"list watch {_WRITE}", "monitoring.coreos.com"),
+            rule("controllerrevisions", "list", "apps"),
             rule("leases", "create", "coordination.k8s.io"),
             rule("leases", "get update", "coordination.k8s.io", [names.LEASE]),
             *granted["Role"],
@@ -48,6 +49,8 @@ def operator_access(namespace: str) -> Iterator[Manifest]:
         in_cluster=[
             rule("clusterpolicies nvidiadrivers", READ, "nvidia.com"),
             rule("clusterpolicies/status nvidiadrivers/status", "patch", "nvidia.com"),
+            # To see NVIDIA's, in whatever namespace.
+            rule("daemonsets", "list watch", "apps"),
             rule(_ADMISSION_KINDS, "list watch", _ADMISSION),
             rule(_ADMISSION_KINDS, _WRITE, _ADMISSION, [names.DISCOVERY]),
             rule("clusterroles clusterrolebindings", "list watch", RBAC),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from gpuop.model import images
 from gpuop.model.config_maps import ConfigMap
+from gpuop.model.driver_resources import DriverResource
 from gpuop.model.names import Manifest
 from gpuop.model.policy import PolicySpec
 from gpuop.model.policy_blocks import Image
@@ -42,6 +43,8 @@ class Settled:
     """What the DaemonSets that bear NVIDIA's plain names serve."""
     gate_images: Mapping[str, str] = field(default_factory=dict)
     """Our image in init containers, by a fingerprint of the rest of the pod."""
+    versions: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """Of the driver and its sidecars, by NVIDIADriver and part. They stand in for our defaults."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Site:
     has_service_monitors: bool = False
     has_admission_policies: bool = True
     settled: Settled = field(default_factory=Settled)
+    drivers: Mapping[str, DriverResource] = field(default_factory=dict)
 
     def source(self, given: Image, default: images.DefaultImage) -> Source:
         policy = given.image_pull_policy if given.image_pull_policy in ("Always", "Never") else "IfNotPresent"

@@ -71,6 +71,11 @@ class SimulatedKubelet:
     def _state(self, name: str, node: Manifest, key: str, pod: Manifest) -> str:
         faults = node["faults"]
         fault, _, seconds = faults.get(_app(pod), faults.get("all", "")).partition(":")
+        images = " ".join(each["image"] for each in pod["spec"]["containers"])
+        if "unpullable" in images:
+            return "unpullable"
+        if "crashing" in images and pod["spec"]["restartPolicy"] != "Never":
+            return "crashing"
         if fault in ("unready", *_WAITING_REASON):
             return str(fault)
         if _is_ready(pod):
@@ -127,10 +132,10 @@ def _pod_status(pod: Manifest, state: str) -> Manifest:
         {
             "name": container["name"],
             "image": container["image"],
-            "imageID": "",
+            "imageID": "" if state in ("starting", "unpullable") else "simulated",
             "ready": ready,
             "started": ready,
-            "restartCount": int(state == "crashing"),
+            "restartCount": 11 * (state == "crashing"),
             "state": {"running": {"startedAt": now}} if running else waiting,
         }
         for container in pod["spec"]["containers"]

@@ -1,0 +1,153 @@
+"""Carries out each node's upgrade steps."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from gpuop.controller.failures import refusal
+from gpuop.controller.picture import Picture
+from gpuop.controller.tenants import Tenants
+from gpuop.controller.view import View
+from gpuop.decide.upgrade.eviction import some_of
+from gpuop.decide.upgrade.snapshot import Snapshot, Step, Write
+from gpuop.decide.upgrade.steps import next_step
+from gpuop.kube.client import Client
+from gpuop.kube.errors import ApiError
+from gpuop.kube.queue import WorkQueue
+from gpuop.kube.resources import CONTROLLER_REVISIONS, DAEMON_SETS, NODES, PODS
+from gpuop.logs import log
+from gpuop.model import names
+from gpuop.model.problems import Problem
+from gpuop.model.tenants import Tenant
+from gpuop.model.upgrade_record import Driver
+from gpuop.operands.upgrade_aids import last_good_daemonset, pull_pod
+
+_EVICTION_RETRY_SECONDS = 5.0
+"""A disruption budget frees up through pods on other nodes, which we do not watch."""
+
+
+class Upgrader:
+    def __init__(
+        self, client: Client, view: View, picture: Picture, namespace: str, on_change: Callable[[], None]
+    ) -> None:
+        self._client, self._view, self._picture = client, view, picture
+        self._namespace, self._on_change = namespace, on_change
+        self.queue = WorkQueue("upgrade a node", self._advance, workers=8)
+        self._tenants = Tenants(client, namespace, self.queue.add)
+        self._done: dict[str, set[str]] = {}
+        """By node, the pods that we have just deleted or created, and that the cache may not show yet."""
+        self._refused: dict[str, tuple[float, dict[str, str]]] = {}
+        """By node, when evictions were last tried, and why each was refused."""
+
+    async def _advance(self, name: str) -> None:
+        try:
+            step, now, waits_for_pods = await self._decide(name)
+            problem = await self._carry_out(now, step) if now else None
+        except ApiError as error:
+            if error.status == 409 and (fresh := await self._client.get(NODES, name)):
+                self._view.nodes.note(fresh)
+            if error.status != 404 and (problem := refusal("a step of the driver upgrade", error)):
+                self._report(name, problem)
+            raise
+        finally:
+            self._picture.observe(name)
+            self._on_change()
+        self._tenants.follow(name, waits_for_pods)
+        if not step.evict:
+            self._refused.pop(name, None)
+        if not step.write and not step.delete:
+            self._report(name, problem or step.problem)
+        if step.wake_at:
+            self.queue.add_after(name, step.wake_at - time.time())
+
+    async def _decide(self, name: str) -> tuple[Step, Snapshot | None, bool]:
+        now, spec = self._picture.observe(name), self._picture.spec
+        if now is None or spec is None:
+            return Step(), None, False
+        step = next_step(now, self._picture.rollouts.turn_of(name))
+        if not step.needs_tenants:
+            return step, now, False
+        tenants = await self._tenants.on(name, spec)
+        # With what has changed while they were listed.
+        fresh = self._picture.observe(name)
+        if fresh is None or fresh.node.cordoned != now.node.cordoned:
+            self.queue.add(name)
+            return Step(), None, False
+        step = next_step(fresh, self._picture.rollouts.turn_of(name), tenants)
+        return step, fresh, not step.write and not step.delete
+
+    def _report(self, name: str, problem: Problem | None) -> None:
+        if self._picture.report_upgrade(name, problem):
+            self._on_change()
+
+    async def _carry_out(self, now: Snapshot, step: Step) -> Problem | None:
+        name = now.node.name
+        if step.last_good and not await self._provide(now, step.last_good):
+            cause = "The driver upgrade failed, and the last good driver's template is no longer in the cluster."
+            self._report(name, Problem("UpgradeFailed", cause, "Put the old settings back in the policy."))
+            return None
+        if step.write:
+            await self._write(now, step.write, step.takes_slot)
+        done = self._done.pop(name, set())
+        for pod in step.delete:
+            if pod.uid not in done:
+                metadata = {"name": pod.name, "namespace": self._namespace, "uid": pod.uid}
+                await self._client.delete(PODS, {"metadata": metadata})
+                log.info("deleted a pod for an upgrade", node=name, pod=pod.name)
+            self._done.setdefault(name, set()).add(pod.uid)
+        if step.pull and (daemonset := self._picture.driver_daemonset(name)):
+            manifest = pull_pod(daemonset, name)
+            if manifest["metadata"]["name"] not in done:
+                await self._create(manifest)
+            self._done[name] = {manifest["metadata"]["name"]}
+        return await self._evict(name, step.evict) if step.evict else None
+
+    async def _write(self, now: Snapshot, write: Write, takes_slot: bool) -> None:
+        node, rollouts = now.node, self._picture.rollouts
+        metadata = {"resourceVersion": node.resource_version, "labels": write.labels, "annotations": write.annotations}
+        cordon = {} if write.cordon is None else {"spec": {"unschedulable": write.cordon or None}}
+        if takes_slot:
+            rollouts.promise(now)
+        try:
+            self._view.nodes.note(await self._client.patch(NODES, node.name, {"metadata": metadata, **cordon}))
+        except ApiError as error:
+            if error.status in (400, 403, 404, 422):
+                rollouts.release(node.name)
+            raise
+        log.info("upgrade step", node=node.name, state=write.labels.get(names.UPGRADE_STATE), cordon=write.cordon)
+
+    async def _create(self, pod: dict[str, object]) -> None:
+        try:
+            await self._client.create(PODS, pod)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+
+    async def _evict(self, name: str, tenants: Sequence[Tenant]) -> Problem | None:
+        tried_at, refusals = self._refused.get(name, (0.0, {}))
+        if time.monotonic() >= tried_at + _EVICTION_RETRY_SECONDS:
+            tried_at, refusals = time.monotonic(), {}
+        for tenant in (each for each in tenants if each.uid not in refusals):
+            try:
+                await self._client.evict(tenant.namespace, tenant.name, tenant.uid)
+                log.info("evicted a pod", node=name, pod=str(tenant))
+            except ApiError as error:
+                refusals[tenant.uid] = f"{tenant} ({str(error)[:200].rstrip('.')})"
+        self._refused[name] = (tried_at, refusals)
+        if not (refused := [refusals[each.uid] for each in tenants if each.uid in refusals]):
+            return None
+        self.queue.add_after(name, tried_at + _EVICTION_RETRY_SECONDS - time.monotonic())
+        cure = "Wait, or relax the PodDisruptionBudget: kubectl get pdb -A"
+        return Problem("UpgradeBlocked", f"The API server refuses to evict: {some_of(refused)}.", cure)
+
+    async def _provide(self, now: Snapshot, origin: Driver) -> bool:
+        """The DaemonSet of a last good driver, from the revision that its pod was made of."""
+        cache, current = self._view.ours[DAEMON_SETS.kind], self._picture.driver_daemonset(now.node.name)
+        if any(each["metadata"]["labels"].get(names.POOL) == origin.last_good_pool for each in cache.items.values()):
+            return True
+        selector = f"controller-revision-hash={origin.revision}"
+        revisions = await self._client.list_all(CONTROLLER_REVISIONS, self._namespace, labelSelector=selector)
+        if not revisions or not current:
+            return False
+        template = revisions[0]["data"]["spec"]["template"]
+        cache.note(await self._client.apply(DAEMON_SETS, last_good_daemonset(origin, template, current)))
+        return True

@@ -1,0 +1,23 @@
+"""Recognising what NVIDIA's operator has made."""
+
+from collections.abc import Iterable
+
+from gpuop.model import names
+from gpuop.model.names import Manifest
+from gpuop.model.problems import Problem
+
+NVIDIAS_HASH = "nvidia.com/last-applied-hash"
+
+
+def is_nvidias(daemonset: Manifest) -> bool:
+    return NVIDIAS_HASH in daemonset["metadata"].get("annotations", ())
+
+
+def takeover_problem(policy: Manifest, nvidias: Iterable[str]) -> Problem | None:
+    """Why we must change nothing. `nvidias` names that operator's DaemonSets."""
+    if names.ADOPTING in policy["metadata"].get("annotations", ()):
+        return Problem("NotAdopted", "gpuop adopt has begun and not finished.", "Run it again: gpuop adopt --yes")
+    if found := sorted(nvidias):
+        cause = f"NVIDIA's operator has made the DaemonSet {found[0]}, so gpuop changes nothing here."
+        return Problem("NotAdopted", cause, "See what a takeover would do: gpuop adopt")
+    return None

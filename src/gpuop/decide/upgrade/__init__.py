@@ -1,0 +1,1 @@
+"""Driver upgrades as pure functions: `steps` moves one node, and `roster` says whose turn it is."""

@@ -1,0 +1,144 @@
+"""All that a node's next step depends on, and what a step can be."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpuop.model import names
+from gpuop.model.driver_policy import UpgradePolicy
+from gpuop.model.nodes import Node
+from gpuop.model.pods import Pod, PodState
+from gpuop.model.problems import Problem
+from gpuop.model.tenants import Tenant
+from gpuop.model.upgrade_record import Driver, Record, read_record
+
+PULL_SECONDS = 1800
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The driver that a node should run. Its DaemonSet has been written."""
+
+    pool: str
+    digest: str
+    template: str = ""
+    """A fingerprint of the whole pod, of which the digest covers only what is installed."""
+    start_seconds: int = 1800
+
+    def is_run_by(self, pod: Pod | None) -> bool:
+        return pod is not None and (pod.pool, pod.driver_digest) == (self.pool, self.digest)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    node: Node
+    policy: UpgradePolicy
+    target: Target | None
+    """None while it cannot be known or written. What runs is then left running."""
+    pods: Sequence[Pod]
+    now: float
+    owner: str = ""
+    """The NVIDIADriver whose budget the node shares."""
+
+    @cached_property
+    def record(self) -> Record | None:
+        return read_record(self.node.annotations.get(names.UPGRADE))
+
+    @property
+    def pool(self) -> str:
+        return self.node.labels.get(names.DRIVER_POOL, "")
+
+    @cached_property
+    def driver(self) -> Pod | None:
+        """The pod of the pool that the node's label names, unless it is ending."""
+        pods = (pod for pod in self.pods if pod.operand == "driver" and pod.pool == self.pool and not pod.is_ending)
+        return max(pods, key=lambda pod: pod.state == PodState.READY, default=None)
+
+    @property
+    def working_driver(self) -> Driver | None:
+        pod = self.driver
+        return Driver(pod.pool, pod.driver_digest, pod.revision) if pod and pod.state == PodState.READY else None
+
+    def of_operand(self, operand: str) -> list[Pod]:
+        return [pod for pod in self.pods if pod.operand == operand and not pod.is_ending]
+
+    @cached_property
+    def pull(self) -> Pod | None:
+        pods = self.of_operand(names.IMAGE_PULL)
+        return next((pod for pod in pods if self.target and pod.template == self.target.template), None)
+
+    @property
+    def is_pulled(self) -> bool:
+        return bool(self.target and self.target.is_run_by(self.driver)) or bool(self.pull and self.pull.has_images)
+
+    @property
+    def pull_has_failed(self) -> bool:
+        pull = self.pull
+        return bool(
+            pull
+            and not self.is_pulled
+            and (pull.state == PodState.CANNOT_PULL or self.now > pull.created + PULL_SECONDS)
+        )
+
+    @property
+    def is_outdated(self) -> bool:
+        """A missing pod of the right pool is not: its DaemonSet makes the right one."""
+        target, driver = self.target, self.driver
+        return target is not None and (
+            self.pool != target.pool or (driver is not None and not target.is_run_by(driver))
+        )
+
+    @property
+    def is_requested(self) -> bool:
+        annotations = self.node.annotations
+        return annotations.get(names.UPGRADE_REQUESTED) == "true" or bool(annotations.get(names.SAFE_LOAD))
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.node.labels.get(names.UPGRADE_SKIP) == "true"
+
+    @property
+    def group(self) -> str:
+        key, record = self.policy.group_by, self.record
+        if key and self.node.labels.get(key):
+            return f"{key}={self.node.labels[key]}"
+        return record.group if key and record and record.group.startswith(f"{key}=") else ""
+
+    @cached_property
+    def attempt(self) -> str:
+        policy = self.policy
+        settings = [[*vars(each).values()] for each in (policy.wait_for_completion, policy.pod_deletion, policy.drain)]
+        return names.fingerprint(repr((self.target and (self.target.pool, self.target.template), settings)), 10)
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """What the roster allows a node."""
+
+    may_pull: bool = False
+    may_start: bool = False
+    may_finish: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """Made only to the very version of the node that the snapshot holds."""
+
+    labels: Mapping[str, str | None]
+    annotations: Mapping[str, str | None]
+    cordon: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    write: Write | None = None
+    takes_slot: bool = False
+    last_good: Driver | None = None
+    """Its DaemonSet must exist before the write."""
+    delete: Sequence[Pod] = ()
+    evict: Sequence[Tenant] = ()
+    pull: bool = False
+    needs_tenants: bool = False
+    """Ask again with a fresh list of the node's pods."""
+    problem: Problem | None = None
+    wake_at: float | None = None

@@ -1,0 +1,47 @@
+"""From the driver DaemonSets to what an upgrade aims at."""
+
+from collections.abc import Mapping
+
+from gpuop.decide.drift import intent_of
+from gpuop.decide.upgrade.snapshot import Snapshot, Target
+from gpuop.model import names
+from gpuop.model.names import Manifest
+from gpuop.model.pods import BROKEN
+from gpuop.model.upgrade_record import DONE
+from gpuop.operands.stack import Stack
+
+_BEYOND_THE_PROBE = 600
+"""Seconds for the old pod to end and the driver manager to do its work."""
+
+
+def targets_of(stack: Stack, live: Mapping[str, Manifest]) -> dict[str, Target]:
+    """By pool. One counts only once Kubernetes makes its pods from the template that we want."""
+    targets = {}
+    for key, wanted in stack.objects.items():
+        if key.kind != "DaemonSet" or wanted["metadata"]["labels"][names.OPERAND] != "driver" or key in stack.withheld:
+            continue
+        current, template = live.get(key.name), wanted["spec"]["template"]
+        if current and intent_of(current) == intent_of(wanted) and _is_observed(current):
+            annotations, probe = template["metadata"]["annotations"], template["spec"]["containers"][0]["startupProbe"]
+            allowed = probe.get("initialDelaySeconds", 0) + probe["periodSeconds"] * probe["failureThreshold"]
+            pool = wanted["metadata"]["labels"][names.POOL]
+            targets[pool] = Target(
+                pool, annotations[names.DRIVER_DIGEST], annotations[names.TEMPLATE], allowed + _BEYOND_THE_PROBE
+            )
+    return targets
+
+
+def _is_observed(daemonset: Manifest) -> bool:
+    return bool(daemonset.get("status", {}).get("observedGeneration", 0) >= daemonset["metadata"]["generation"])
+
+
+def is_concerned(now: Snapshot) -> bool:
+    """False only where the next step is surely to do nothing, as on nearly every node nearly always."""
+    at_rest = (None, DONE) if now.policy.auto_upgrade else (None,)
+    return (
+        names.UPGRADE in now.node.annotations
+        or now.node.labels.get(names.UPGRADE_STATE) not in at_rest
+        or now.is_outdated
+        or now.is_requested
+        or any(pod.operand == names.IMAGE_PULL or (pod.operand == "driver" and pod.state in BROKEN) for pod in now.pods)
+    )

@@ -1,0 +1,78 @@
+"""An NVIDIADriver, read as the policy that it amounts to on its own nodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from gpuop.model import names
+from gpuop.model.driver_policy import DriverSettings
+from gpuop.model.fields import mistakes
+from gpuop.model.nvidia_driver import NvidiaDriverSpec
+from gpuop.model.policy import InvalidPolicy, PolicySpec, parse_spec
+
+_BUILT_IN_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
+
+
+@dataclass(frozen=True)
+class DriverResource:
+    name: str
+    selector: Mapping[str, str]
+    is_default: bool
+    policy: PolicySpec | None
+    """None if it is invalid. It keeps its nodes then, and they keep their driver."""
+    mistakes: tuple[str, ...] = ()
+    has_node_affinity: bool = False
+
+    @classmethod
+    def read(cls, name: str, given: Any, cluster: PolicySpec) -> Self:
+        try:
+            spec = parse_driver_spec(given)
+            if len(name) > 63:
+                raise InvalidPolicy([((), "the name goes in a node label, so it may have at most 63 characters")])
+            return cls(name, spec.node_selector, spec.default, _as_policy(spec, cluster), (), bool(spec.node_affinity))
+        except InvalidPolicy as error:
+            raw = given if isinstance(given, dict) else {}
+            return cls(name, raw.get("nodeSelector") or {}, bool(raw.get("default")), None, tuple(error.messages))
+
+
+def parse_driver_spec(given: Any) -> NvidiaDriverSpec:
+    try:
+        spec = NvidiaDriverSpec.model_validate({} if given is None else given)
+    except ValidationError as error:
+        raise InvalidPolicy(mistakes(error, NvidiaDriverSpec)) from None
+    if spec.default and spec.node_selector:
+        raise InvalidPolicy([(("nodeSelector",), "the default takes the nodes that no other selects; remove this")])
+    if names.DRIVER_OWNER in spec.node_selector:
+        raise InvalidPolicy([(("nodeSelector",), f"may not use {names.DRIVER_OWNER}, which it decides")])
+    if spec.driver_type == "vgpu-host-manager":
+        raise InvalidPolicy([(("driverType",), "vgpu-host-manager is not supported yet")])
+    return spec
+
+
+def _as_policy(spec: NvidiaDriverSpec, cluster: PolicySpec) -> PolicySpec:
+    given = spec.model_dump(by_alias=True, exclude_unset=True)
+    shared = {field.alias for field in DriverSettings.model_fields.values()}
+    driver = {key: value for key, value in given.items() if key in shared} | {
+        "args": ["init", *spec.args],
+        "licensingConfig": {
+            "configMapName": spec.licensing_config.name,
+            "secretName": spec.licensing_config.secret_name,
+            "nlsEnabled": spec.licensing_config.nls_enabled,
+        },
+        "repoConfig": {"configMapName": spec.repo_config.name, "byOS": spec.repo_config.by_os},
+        "upgradePolicy": spec.upgrade_policy.model_dump(by_alias=True),
+        "virtualTopology": {"config": spec.virtual_topology_config.name},
+    }
+    if "/" in spec.image and spec.version and not spec.repository:
+        driver["repository"], _, driver["image"] = spec.image.rpartition("/")
+    daemonsets: dict[str, Any] = {
+        key: given[key] for key in ("annotations", "podSecurityContext", "priorityClassName") if key in given
+    }
+    daemonsets["labels"] = {k: v for k, v in spec.labels.items() if not k.startswith("app.kubernetes.io/")}
+    daemonsets["tolerations"] = [_BUILT_IN_TOLERATION, *given.get("tolerations", ())]
+    return parse_spec(
+        {"driver": driver, "daemonsets": daemonsets, "gds": given.get("gds"), "gdrcopy": given.get("gdrcopy")}
+        | cluster.model_dump(by_alias=True, include={"host_paths", "startup_taint"})
+    )
