@@ -155,7 +155,12 @@ class Cluster(Admin):
         for operator in self.operators:
             operator.__exit__()
             print(operator.log.read_text()[-6000:])
-        for manifest in (*self.all("ClusterPolicy"), *self.ours(), *self.all("Node"), *self.all("RuntimeClass")):
+        others = ("NVIDIADriver", "Deployment", "DaemonSet", "Node", "RuntimeClass", "Pod")
+        for manifest in (
+            *self.all("ClusterPolicy"),
+            *self.ours(),
+            *(each for kind in others for each in self.all(kind)),
+        ):
             self.delete(manifest)
         if crd := self.get("CustomResourceDefinition", names.SERVICE_MONITOR_CRD):
             self.delete(crd)

@@ -160,7 +160,11 @@ def test_deleting_one_daemonset_renames_no_other(cluster):
 @pytest.mark.parametrize(
     ("before", "after", "app"),
     [
-        ({"driver": {"usePrecompiled": True}}, {"driver": {"repoConfig": {"configMapName": "late"}}}, DRIVER),
+        (
+            {"driver": {"usePrecompiled": True}},
+            {"driver": {"repoConfig": {"configMapName": "late"}, "upgradePolicy": {"autoUpgrade": True}}},
+            DRIVER,
+        ),
         ({"cdi": {"enabled": False}}, {"devicePlugin": {"config": {"name": "late"}}}, PLUGIN),
     ],
 )

@@ -84,7 +84,9 @@ def random_history(seed):
 
     # Every fault ends. No label of the upgrade is edited.
     world.set_policy(auto_upgrade=True, max_unavailable="100%")
-    if any(fault in world.target.digest for fault in ("typo", "crash", "invalid")):
+    # A node that was down for too long with a new driver may have died of it, so its rollback stands.
+    has_died = world.policy.rollback and any("not ready within" in str(world.record(name)) for name in world.nodes)
+    if has_died or world.target.digest in ("typo", "crash", "invalid"):
         world.set_target("v4", world.target.pool)
     for name, node in world.nodes.items():
         world.set_node(name, ready=True, labels={k: v for k, v in node.labels.items() if k != names.UPGRADE_SKIP})

@@ -468,6 +468,16 @@ spec:
                       timeoutSeconds:
                         type: integer
                         minimum: 0
+                  maxFailures:
+                    type: integer
+                    description: The rollout halts once so many nodes have failed. Default 1.
+                    minimum: 1
+                  rollback:
+                    type: boolean
+                    description: Put a node whose new driver fails back on its last good one.
+                  groupBy:
+                    type: string
+                    description: Nodes that share this label's value are upgraded together, in one parallel slot.
               virtualTopologyConfig:
                 type: object
                 properties:

@@ -115,6 +115,12 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - apps
+  resources:
+  - controllerrevisions
+  verbs:
+  - list
+- apiGroups:
   - coordination.k8s.io
   resources:
   - leases
@@ -240,6 +246,13 @@ rules:
   - nvidiadrivers/status
   verbs:
   - patch
+- apiGroups:
+  - apps
+  resources:
+  - daemonsets
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - admissionregistration.k8s.io
   resources:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from gpuop.controller.settings import Settings
 from gpuop.controller.view import Changed, View
 from gpuop.decide.fleet import Pools, Tally
-from gpuop.decide.foreign import takeover_problem
+from gpuop.decide.foreign import beside_a_foreign_driver, takeover_problem
 from gpuop.decide.health import Workload, assess, is_open_for_work, workloads_of
 from gpuop.decide.node_plan import NodePlan, plan_node
 from gpuop.decide.policies import active_policy, read_drivers
@@ -85,6 +85,8 @@ class Picture:
         if self.spec is None:
             return NodePlan()
         plan = plan_node(self.spec, node, datetime.now(UTC), self._settings.gpu_grace, self.drivers)
+        if self._view.foreign_drivers[node.name]:
+            plan = beside_a_foreign_driver(plan)
         if self._is_starting(node.name) and plan.placement and is_open_for_work(node, self._view.pods_on(node.name)):
             return replace(plan, lifted_taint=self.spec.startup_taint)
         return plan

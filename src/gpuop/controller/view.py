@@ -21,6 +21,7 @@ from gpuop.operands.stack import ObjectKey
 
 POLICIES = resources.Resource("nvidia.com/v1", "ClusterPolicy", "clusterpolicies", namespaced=False)
 DRIVERS = resources.Resource("nvidia.com/v1alpha1", "NVIDIADriver", "nvidiadrivers", namespaced=False)
+_A_DRIVER = "app.kubernetes.io/component=nvidia-driver"
 _OPTIONAL_KINDS = (resources.ADMISSION_POLICIES, resources.ADMISSION_BINDINGS, resources.SERVICE_MONITORS)
 OUR_KINDS = (
     *_OPTIONAL_KINDS,
@@ -63,8 +64,13 @@ class View:
                 namespace=where,
                 labels=f"{more}!{names.OPERAND}",
             )
-            for where, more in ((namespace, ""), ("", "app.kubernetes.io/component=nvidia-driver,"))
+            for where, more in ((namespace, ""), ("", f"{_A_DRIVER},"))
         ]
+        self.foreign_drivers = Counter[str]()
+        """Driver pods that are not ours, by node."""
+        self._foreign_pods = Cache(
+            client, resources.PODS, _node_name, self._on_foreign_pod, labels=f"{_A_DRIVER},!{names.OPERAND}"
+        )
         self.nodes = Cache(client, resources.NODES, Node.from_manifest, self._on_node)
         self.namespace = Cache(client, resources.NAMESPACES, _labels, self._on_any, name=namespace)
         self.config_maps = Cache(
@@ -91,7 +97,7 @@ class View:
         }
         self._caches: list[Cache[Any]] = [
             self.policies, self.nodes, self.namespace, self.config_maps, self._pods, self._monitor_crd,
-            self.drivers, *self._strangers, *self.ours.values(),
+            self.drivers, self._foreign_pods, *self._strangers, *self.ours.values(),
         ]  # fmt: skip
         for cache in self._caches:
             cache.on_state = self.wake.set
@@ -136,6 +142,12 @@ class View:
         self._changed.nodes.add(name)
         self.wake.set()
 
+    def _on_foreign_pod(self, _: str, before: str | None, after: str | None) -> None:
+        for node, change in ((before, -1), (after, 1)):
+            if node:
+                self.foreign_drivers[node] += change
+                self._on_node(node)
+
     def _on_config_map(self, *_: object) -> None:
         self._changed.config_maps = True
         self.wake.set()
@@ -163,6 +175,10 @@ class View:
 
 def _without_managed_fields(manifest: Manifest) -> Manifest:
     return manifest | {"metadata": {k: v for k, v in manifest["metadata"].items() if k != "managedFields"}}
+
+
+def _node_name(pod: Manifest) -> str:
+    return str(pod["spec"].get("nodeName", ""))
 
 
 def _labels(manifest: Manifest) -> dict[str, str]:

@@ -1,7 +1,9 @@
 """Recognising what NVIDIA's operator has made."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
+from gpuop.decide.node_plan import NodePlan
 from gpuop.model import names
 from gpuop.model.names import Manifest
 from gpuop.model.problems import Problem
@@ -21,3 +23,17 @@ def takeover_problem(policy: Manifest, nvidias: Iterable[str]) -> Problem | None
         cause = f"NVIDIA's operator has made the DaemonSet {found[0]}, so gpuop changes nothing here."
         return Problem("NotAdopted", cause, "See what a takeover would do: gpuop adopt")
     return None
+
+
+def beside_a_foreign_driver(plan: NodePlan) -> NodePlan:
+    """Without a pool the node gets no driver pod of ours, which the scheduler could let preempt the other."""
+    if not plan.labels.get(names.DRIVER_POOL):
+        return plan
+    problem = Problem(
+        "ForeignDriver",
+        "The node runs a driver pod that is not gpuop's, so it gets none of ours.",
+        "Drain the node, then run: kubectl delete pods -A -l app.kubernetes.io/component=nvidia-driver "
+        "--field-selector spec.nodeName=NODE",
+    )
+    labels = {key: value for key, value in plan.labels.items() if key != names.DRIVER_POOL}
+    return replace(plan, labels=labels, problems=(*plan.problems, problem))

@@ -57,6 +57,15 @@ class Client:
     async def list_all(self, resource: Resource, namespace: str = "", **selectors: str) -> list[Object]:
         return [item async for page in self.pages(resource, namespace, **selectors) for item in page["items"]]
 
+    async def list_served(self, resource: Resource, namespace: str = "", **selectors: str) -> list[Object]:
+        """Nothing for a kind that the cluster does not have."""
+        try:
+            return await self.list_all(resource, namespace, **selectors)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return []
+
     async def watch(
         self, resource: Resource, namespace: str, version: str, seconds: int, **selectors: str
     ) -> AsyncIterator[tuple[str, Object]]:
@@ -87,8 +96,8 @@ class Client:
     async def replace(self, resource: Resource, body: Object) -> Object:
         return await self._write("PUT", _path_of(resource, body), body)
 
-    async def apply(self, resource: Resource, body: Object, *, force: bool = True) -> Object:
-        params = {"force": "true"} if force else {}
+    async def apply(self, resource: Resource, body: Object, *, force: bool = True, manager: str = "") -> Object:
+        params = ({"force": "true"} if force else {}) | ({"fieldManager": manager} if manager else {})
         return await self._write("PATCH", _path_of(resource, body), body, "apply-patch+yaml", params)
 
     async def patch(

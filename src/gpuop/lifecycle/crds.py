@@ -11,7 +11,10 @@ from gpuop.model.crds import custom_resource_definitions
 
 async def apply_crds(client: Client) -> list[str]:
     """Their names."""
-    applied = [(await client.apply(CRDS, crd))["metadata"]["name"] for crd in custom_resource_definitions()]
+    # Under Helm's name: Helm 4 applies the chart's CRDs at each install, and gives up where another owns a field.
+    applied = [
+        (await client.apply(CRDS, crd, manager="helm"))["metadata"]["name"] for crd in custom_resource_definitions()
+    ]
     for name in applied:
         if not await holds_within(60, partial(_is_served, client, name)):
             raise Unreachable(f"the API server does not serve {name}; see: kubectl describe crd {name}")

@@ -37,7 +37,8 @@ class Uninstall:
             await self._delete(kind, policy)
         # Pods first: they need their accounts as they stop, and would put labels back.
         had_daemonsets = await self._delete_ours(DAEMON_SETS)
-        for pod in await self._list(PODS, _TEST_PODS) if had_daemonsets else ():
+        test_pods = await self._list(PODS, _TEST_PODS) if had_daemonsets else []
+        for pod in test_pods + await self._list(PODS, f"{names.OPERAND}={names.IMAGE_PULL}"):
             await self._delete(PODS, pod)
         await self._until_gone(names.OPERAND)
         for kind in reversed(OUR_KINDS):
@@ -57,12 +58,7 @@ class Uninstall:
                 await self._delete(LEASES, lease)
 
     async def _list(self, kind: Resource, labels: str = "") -> list[Object]:
-        try:
-            return await self.client.list_all(kind, self.namespace, labelSelector=labels)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return []
+        return await self.client.list_served(kind, self.namespace, labelSelector=labels)
 
     async def _delete(self, kind: Resource, manifest: Object) -> None:
         """Not waited for, so another controller's finalizer holds nothing up."""

@@ -13,7 +13,7 @@ from gpuop.controller.view import POLICIES
 from gpuop.kube import resources
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError
-from gpuop.model.crds import custom_resource_definitions
+from gpuop.lifecycle.crds import apply_crds
 from gpuop.model.names import DEFAULT_NAMESPACE
 from gpuop.sandbox.children import last_lines, spawn
 from gpuop.sandbox.credentials import write_certificate, write_kubeconfig
@@ -47,8 +47,7 @@ class ControlPlane:
         self._start_api_server()
         await self._until(lambda: client.get(resources.NAMESPACES, "default"))
         # Before the controller manager, whose garbage collector learns of new kinds only every 30 s.
-        for crd in custom_resource_definitions():
-            await client.apply(resources.CRDS, crd)
+        await apply_crds(client)
         await self._until(lambda: anext(client.pages(POLICIES)))
         self._start_controllers()
         await client.create(resources.NAMESPACES, {"metadata": {"name": DEFAULT_NAMESPACE}})

@@ -118,7 +118,9 @@ def _node_facts(node: Manifest) -> Manifest:
 
 
 def _app(pod: Manifest) -> str:
-    return str(pod["metadata"].get("labels", {}).get("app", ""))
+    labels = pod["metadata"].get("labels", {})
+    is_driver = labels.get("app.kubernetes.io/component") == "nvidia-driver"
+    return "nvidia-driver-daemonset" if is_driver else str(labels.get("app", ""))
 
 
 def _is_ready(pod: Manifest) -> bool:
@@ -128,6 +130,7 @@ def _is_ready(pod: Manifest) -> bool:
 def _pod_status(pod: Manifest, state: str) -> Manifest:
     now, ready, running = (datetime.now(UTC).strftime(TIME_FORMAT), state == "ready", state in ("ready", "unready"))
     waiting = {"waiting": {"reason": _WAITING_REASON.get(state, "PodInitializing")}}
+    named = [each for each in pod["spec"]["containers"] if state == "unpullable" and state in each["image"]]
     containers = [
         {
             "name": container["name"],
@@ -138,7 +141,7 @@ def _pod_status(pod: Manifest, state: str) -> Manifest:
             "restartCount": 11 * (state == "crashing"),
             "state": {"running": {"startedAt": now}} if running else waiting,
         }
-        for container in pod["spec"]["containers"]
+        for container in named or pod["spec"]["containers"]
     ]
     conditions = {"PodScheduled": True, "Initialized": state != "starting", "ContainersReady": ready, "Ready": ready}
     is_job = any(owner["kind"] == "Job" for owner in pod["metadata"].get("ownerReferences", ()))

@@ -1,0 +1,42 @@
+import os
+from typing import Annotated
+
+import typer
+
+from gpuop.cli.options import Context, Kubeconfig, Namespace
+from gpuop.cli.terminal import fail, printable, tell
+from gpuop.model.names import DEFAULT_NAMESPACE
+
+
+def adopt(
+    namespace: Namespace = DEFAULT_NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    release: Annotated[str, typer.Option(help="The name that gpuop's Helm release will have.")] = "gpuop",
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Take the steps, instead of only showing them.")] = False,
+) -> None:
+    """Take the cluster over from NVIDIA's GPU Operator, with no driver pod restarted."""
+    from gpuop.cli.cluster import with_cluster
+    from gpuop.kube.client import Client
+    from gpuop.lifecycle.adopt import Adoption
+    from gpuop.lifecycle.survey import CannotAdopt
+
+    async def work(client: Client) -> int:
+        count = 0
+        async for step in Adoption(client, namespace, release, os.environ).steps():
+            count += 1
+            print(printable(f"{count}. {step.text}"), flush=True)
+            if yes:
+                await step.run()
+        return count
+
+    try:
+        count = with_cluster(kubeconfig, context, work)
+    except CannotAdopt as error:
+        fail(1, *error.reasons)
+    if not count:
+        tell("Nothing of NVIDIA's operator is left to take over.")
+    elif yes:
+        tell(f"Done. Now install gpuop's chart as {release}, with your values, and uninstall the old release.")
+    else:
+        tell("Nothing was changed. To take these steps, add --yes.")

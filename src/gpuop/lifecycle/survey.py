@@ -1,0 +1,74 @@
+"""One look at a cluster that NVIDIA's operator runs, and at what ours would make of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Self
+
+from gpuop.controller.view import DRIVERS, POLICIES
+from gpuop.decide.node_plan import NodePlan, plan_node
+from gpuop.decide.policies import active_policy, read_drivers
+from gpuop.kube.client import Client, Object
+from gpuop.kube.resources import CONFIG_MAPS, DAEMON_SETS, NODES, PODS
+from gpuop.model.config_maps import ConfigMap
+from gpuop.model.nodes import Node
+from gpuop.model.policy import InvalidPolicy, parse_spec
+from gpuop.operands import driver
+from gpuop.operands.site import Site
+from gpuop.operands.stack import ObjectKey, Stack, build_stack
+
+
+class CannotAdopt(Exception):
+    def __init__(self, *reasons: str) -> None:
+        super().__init__("; ".join(reasons))
+        self.reasons = reasons
+
+
+@dataclass(frozen=True)
+class Survey:
+    policy: Object
+    namespace: str
+    nodes: dict[str, Node]
+    plans: dict[str, NodePlan]
+    stack: Stack
+    daemonsets: list[Object]
+    driver_pods: list[Object]
+
+    @classmethod
+    async def take(cls, client: Client, fallback_namespace: str, environment: Mapping[str, str]) -> Self:
+        policy = active_policy(await client.list_served(POLICIES))
+        if policy is None:
+            raise CannotAdopt("the cluster has no ClusterPolicy, so there is nothing to take over")
+        namespace = policy.get("status", {}).get("namespace") or fallback_namespace
+        try:
+            spec = parse_spec(policy.get("spec"))
+        except InvalidPolicy as error:
+            raise CannotAdopt(
+                *(f"ClusterPolicy {policy['metadata']['name']}: {each}" for each in error.messages)
+            ) from None
+        drivers = read_drivers(await client.list_served(DRIVERS), spec)
+        if mistakes := [f"NVIDIADriver {name}: {each}" for name, it in drivers.items() for each in it.mistakes]:
+            raise CannotAdopt(*mistakes)
+        nodes = {
+            each["metadata"]["name"]: Node.from_manifest(each)
+            async for page in client.pages(NODES)
+            for each in page["items"]
+        }
+        plans = {name: plan_node(spec, node, datetime.now(UTC), drivers=drivers) for name, node in nodes.items()}
+        maps = {
+            each["metadata"]["name"]: ConfigMap.from_manifest(each)
+            for each in await client.list_all(CONFIG_MAPS, namespace)
+        }
+        placements = frozenset(plan.placement for plan in plans.values() if plan.placement)
+        stack = build_stack(Site(spec, namespace, placements, maps, environment, drivers=drivers), policy)
+        daemonsets = await client.list_all(DAEMON_SETS, namespace)
+        pods = await client.list_all(PODS, namespace, labelSelector="app.kubernetes.io/component=nvidia-driver")
+        return cls(policy, namespace, nodes, plans, stack, daemonsets, pods)
+
+    def our_daemonset_on(self, node: str) -> Object | None:
+        """None where we could not run a driver."""
+        placement = self.plans.get(node, NodePlan()).placement
+        key = (
+            ObjectKey("DaemonSet", f"{driver.APP}-{placement.driver.name}") if placement and placement.driver else None
+        )
+        return self.stack.objects[key] if key and key not in self.stack.withheld else None
