@@ -10,6 +10,17 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
+.PHONY: image e2e
+IMAGE ?= gpuop:dev
+# The first that works: a docker command may have no engine behind it.
+BUILDER ?= $(shell for each in docker podman buildah; do $$each info >/dev/null 2>&1 && echo $$each && break; done)
+
+image:
+	$(or $(BUILDER),$(error make image needs a working docker, podman or buildah)) build -t $(IMAGE) $(ARGS) .
+
+e2e: $(INSTALLED)
+	$(BIN)/python -m tests.e2e $(ARGS)
+
 bench-plugin: $(INSTALLED)
 	$(BIN)/python -m bench.plugin $(ARGS)
 

@@ -38,7 +38,7 @@ devices = [{"name": name, "containerEdits": {"deviceNodes": nodes(path)}} for na
 if not all(device["containerEdits"]["deviceNodes"] for device in devices):
     sys.exit("invalid CDI Spec: invalid device, empty device edits")
 root = Path(given["driver-root"])
-files = [*root.glob("usr/lib/*/lib*.so.1"), *root.glob("usr/bin/nvidia-*")]
+files = [file for each in ("lib/*/libnvidia-*", "lib/*/libcuda.*", "bin/nvidia-*") for file in root.glob(f"usr/{each}")]
 hook = {"hookName": "createContainer", "path": given["nvidia-cdi-hook-path"], "args": ["hook", "update-ldcache"]}
 common = {
     "env": ["NVIDIA_VISIBLE_DEVICES=void"],

@@ -27,25 +27,33 @@ _AUDIT_POLICY = {
     "rules": [{"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]}],
 }
 _START_TIMEOUT = 90
+SERVICE_ADDRESS = "10.96.0.1"
 
 
 class ControlPlane:
-    def __init__(self, layout: Layout, tools: Path) -> None:
+    def __init__(self, layout: Layout, tools: Path, as_service: bool = False) -> None:
+        """`as_service` serves where pods look for the API, and is for a network namespace that has that address."""
         self._layout, self._tools = layout, tools
         self._running: dict[str, subprocess.Popen[bytes]] = {}
-        self._etcd_port, self._peer_port, self._api_port = _free_ports(3)
+        self._etcd_port, self._peer_port, api_port = _free_ports(3)
+        self._address, self._api_port = (SERVICE_ADDRESS, 443) if as_service else ("127.0.0.1", api_port)
         self._certificate, self._key = layout.directory / "server.crt", layout.directory / "server.key"
-        write_certificate(self._certificate, self._key, "127.0.0.1")
+        write_certificate(self._certificate, self._key, self._address)
         token = secrets.token_hex(16)
         (layout.directory / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
         (layout.directory / "audit-policy.json").write_text(json.dumps(_AUDIT_POLICY))
-        cluster = {"server": f"https://127.0.0.1:{self._api_port}", "certificate-authority": str(self._certificate)}
+        server = f"https://{self._address}:{self._api_port}"
+        cluster = {"server": server, "certificate-authority": str(self._certificate)}
         write_kubeconfig(layout.kubeconfig, cluster, token, DEFAULT_NAMESPACE)
 
+    async def start_bare(self, client: Client) -> None:
+        """With nothing of ours in it."""
+        await self._serve(client)
+        self._start_controllers()
+        await self._until(lambda: client.get(resources.SERVICE_ACCOUNTS, "default", "default"))
+
     async def start(self, client: Client) -> None:
-        self._start_etcd()
-        self._start_api_server()
-        await self._until(lambda: client.get(resources.NAMESPACES, "default"))
+        await self._serve(client)
         # Before the controller manager, whose garbage collector learns of new kinds only every 30 s.
         await apply_crds(client)
         await self._until(lambda: anext(client.pages(POLICIES)))
@@ -64,6 +72,11 @@ class ControlPlane:
             process.kill()
         for process in self._running.values():
             process.wait()
+
+    async def _serve(self, client: Client) -> None:
+        self._start_etcd()
+        self._start_api_server()
+        await self._until(lambda: client.get(resources.NAMESPACES, "default"))
 
     async def _until(self, probe: Callable[[], Awaitable[object]]) -> None:
         try:
@@ -105,8 +118,9 @@ class ControlPlane:
         self._run(
             "kube-apiserver",
             etcd_servers=f"http://127.0.0.1:{self._etcd_port}",
-            bind_address="127.0.0.1",
-            advertise_address="127.0.0.1",
+            bind_address=self._address,
+            advertise_address=self._address,
+            kubelet_preferred_address_types="InternalIP",
             endpoint_reconciler_type="none",
             secure_port=self._api_port,
             tls_cert_file=self._certificate,

@@ -1,0 +1,114 @@
+"""The control plane and its nodes, and what the tests ask of them."""
+
+import asyncio
+import subprocess
+from contextlib import ExitStack, contextmanager, suppress
+
+from gpuop.kube.client import Client
+from gpuop.model.names import DEFAULT_NAMESPACE
+from gpuop.sandbox import tools
+from gpuop.sandbox.admin import Admin, wait_for
+from gpuop.sandbox.control_plane import SERVICE_ADDRESS, ControlPlane
+from gpuop.sandbox.layout import Layout
+from tests.e2e.images import GPUOP
+from tests.e2e.nodes import Node, ip
+from tests.e2e.roots import ENVIRONMENT, REPOSITORY
+
+GPU = "nvidia.com/gpu"
+PATIENCE = 120
+
+
+def is_ready(manifest):
+    conditions = manifest.get("status", {}).get("conditions", ())
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+
+
+class Cluster(Admin):
+    def __init__(self, layout):
+        super().__init__(layout, DEFAULT_NAMESPACE)
+        self.nodes = {}
+
+    def _run(self, program, *arguments):
+        env = ENVIRONMENT | {"HOME": str(self.layout.directory), "KUBECONFIG": str(self.layout.kubeconfig)}
+        command = [tools.install() / program, *arguments]
+        return subprocess.check_output(command, env=env, cwd=REPOSITORY, stdin=subprocess.DEVNULL, text=True)
+
+    def kubectl(self, *arguments):
+        return self._run("kubectl", *arguments)
+
+    def helm(self, *arguments):
+        return self._run("helm", "--namespace", self.namespace, *arguments)
+
+    def labels(self, node):
+        return self.get("Node", node.name)["metadata"]["labels"]
+
+    def label(self, node, key, value):
+        self.patch("Node", node.name, {"metadata": {"labels": {key: value}}})
+
+    def offers(self, node):
+        allocatable = self.get("Node", node.name)["status"]["allocatable"]
+        return {name: int(count) for name, count in allocatable.items() if name.startswith(GPU) and int(count)}
+
+    def wait_for_offers(self, node, wanted):
+        wait_for(lambda: self.offers(node) == wanted, f"{node.name} to offer {wanted}", PATIENCE)
+
+    def pod(self, node, app):
+        return next((pod for pod in self.all("Pod", f"app={app}") if pod["spec"].get("nodeName") == node.name), None)
+
+    def ready_pod(self, node, app):
+        def ready():
+            pod = self.pod(node, app)
+            return pod if pod and is_ready(pod) else None
+
+        return wait_for(ready, f"a ready pod {app} on {node.name}", PATIENCE)
+
+    def log(self, pod, container, *options):
+        return self.kubectl("logs", pod["metadata"]["name"], "-c", container, *options)
+
+    def sh(self, pod, script):
+        return self.kubectl("exec", pod["metadata"]["name"], "--", "sh", "-ec", script)
+
+    @contextmanager
+    def gpu_pods(self, node, count, resource=GPU):
+        """Running pods of a user, each of which has asked for one of `resource`."""
+        names = [f"job-{number}" for number in range(count)]
+        job = {"name": "job", "image": GPUOP, "command": ["sleep", "3600"], "resources": {"limits": {resource: 1}}}
+        spec = {
+            "nodeSelector": {"kubernetes.io/hostname": node.name},
+            "terminationGracePeriodSeconds": 1,
+            "containers": [job],
+        }
+        for name in names:
+            self.create(
+                {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
+            )
+        yield [self.ready_pod(node, name) for name in names]
+        self.kubectl("delete", "pod", *names)
+
+    def save_state(self):
+        with suppress(subprocess.CalledProcessError):
+            self.layout.log("state").write_text(self.kubectl("get", "nodes,pods,events", "-A", "-o", "wide"))
+            self.layout.log("objects").write_text(self.kubectl("get", "nodes,pods,clusterpolicies", "-o", "yaml"))
+
+
+@contextmanager
+def running_cluster(run, logs, specs):
+    """For a process that has a network namespace of its own."""
+    layout = Layout(logs)
+    ip("link set lo up", f"address add {SERVICE_ADDRESS}/32 dev lo")
+    with ExitStack() as cleanup:
+        plane = ControlPlane(layout, tools.install(), as_service=True)
+        cleanup.callback(plane.stop)
+        nodes = [Node(spec, number, run, layout, cleanup) for number, spec in enumerate(specs, start=1)]
+        asyncio.run(_start(plane, layout))
+        cluster = cleanup.enter_context(Cluster(layout))
+        cleanup.callback(cluster.save_state)
+        for node in nodes:
+            cluster.nodes[node.name] = node
+            wait_for(lambda name=node.name: is_ready(cluster.get("Node", name) or {}), f"node {node.name}", PATIENCE)
+        yield cluster
+
+
+async def _start(plane, layout):
+    async with Client("admin", layout.kubeconfig) as client:
+        await plane.start_bare(client)

@@ -1,0 +1,125 @@
+"""A node: a real kubelet and containerd in namespaces, on a simulated machine whose driver is not loaded yet."""
+
+import fcntl
+import json
+import shutil
+import subprocess
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuop.sandbox import tools
+from gpuop.sandbox.admin import wait_for
+from gpuop.sandbox.children import spawn
+from tests.e2e import cgroups
+from tests.e2e.debian import machine_tree
+from tests.e2e.roots import ENVIRONMENT, HERE, sealed
+from tests.standins.machine import Machine, write
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    name: str
+    os_id: str
+    os_version: str
+    machine: str
+    """A name in standins/machines.yaml."""
+    status_seconds: int = 10
+    """How often the kubelet reports to the API server; its own default is 10."""
+    taint: str = ""
+
+
+def ip(*commands, prefix=()):
+    batch = "\n".join(commands)
+    subprocess.run(
+        [*prefix, "unshare", "--mount-proc", f"--root={machine_tree()}", "/usr/bin/ip", "-batch", "-"],
+        input=batch,
+        text=True,
+        check=True,
+    )
+
+
+class Node:
+    def __init__(self, spec, number, run, layout, cleanup):
+        self.spec, self.name = spec, spec.name
+        self._address, self._gateway, self._pods = f"10.0.{number}.2", f"10.0.{number}.1", f"10.244.{number}.0/24"
+        directory = run / self.name
+        self._make_machine(directory / "machine", cleanup)
+        self._configure(directory / "upper", layout)
+        binds = {
+            "/var/lib/machine": self.machine.root,
+            "/var/lib/containerd": directory / "containerd",
+            "/var/lib/kubelet": directory / "kubelet",
+            "/var/log": layout.directory / self.name,
+            "/opt/kubernetes": tools.install(),
+            "/images": run / "images",
+        }
+        flags = [f"--node-ip={self._address}", *([f"--register-with-taints={spec.taint}"] if spec.taint else ())]
+        init = ["/usr/local/sbin/init.sh", self.name, " ".join(cgroups.hierarchies()), *flags]
+        command = [*cgroups.joining(run.name, self.name), *sealed(directory, binds, *init)]
+        self._process = spawn(command, layout.log(self.name), ENVIRONMENT)
+        cleanup.callback(self._process.wait)
+        cleanup.callback(self._process.kill)
+        children = Path(f"/proc/{self._process.pid}/task/{self._process.pid}/children")
+        self._init = wait_for(lambda: children.read_text().strip(), f"the namespaces of {self.name}")
+        self._connect()
+
+    def _make_machine(self, root, cleanup):
+        self.machine = Machine(root, self.spec.machine)
+        self.machine.unload_driver()
+        self.machine.keep_a_kernel_log(cleanup)
+        write(root / "proc/devices", "Character devices:\n")
+        write(root / "sys/module/firmware_class/parameters/path", "")
+
+    def _configure(self, root, layout):
+        spec = self.spec
+        shutil.copytree(HERE / "node", root)
+        release = {"ID": spec.os_id, "VERSION_ID": spec.os_version, "PRETTY_NAME": f"{spec.os_id} {spec.os_version}"}
+        write(root / "usr/lib/os-release", "".join(f'{key}="{value}"\n' for key, value in release.items()))
+        write(root / "etc/machine-id", f"{uuid.uuid4().hex}\n")
+        write(root / "etc/hosts", "127.0.0.1 localhost\n")
+        write(root / "etc/resolv.conf", "")
+        with (root / "etc/kubernetes/kubelet.yaml").open("a") as config:
+            config.write(f"nodeStatusUpdateFrequency: {spec.status_seconds}s\nnodeStatusReportFrequency: 5m\n")
+        shutil.copy(layout.directory / "server.crt", root / "etc/kubernetes")
+        kubeconfig = layout.kubeconfig.read_text().replace(str(layout.directory), "/etc/kubernetes")
+        write(root / "etc/kubernetes/kubeconfig", kubeconfig)
+        bridge = {"type": "bridge", "isDefaultGateway": True, "ipam": {"type": "host-local", "subnet": self._pods}}
+        network = {"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]}
+        write(root / "etc/cni/net.d/pods.conflist", json.dumps(network))
+
+    def _connect(self):
+        ip(
+            f"link add {self.name} up type veth peer name eth0 netns {self._init}",
+            f"address add {self._gateway}/24 dev {self.name}",
+            f"route add {self._pods} via {self._address}",
+        )
+        ip(
+            "link set lo up",
+            "link set eth0 up",
+            f"address add {self._address}/24 dev eth0",
+            f"route add default via {self._gateway}",
+            prefix=["nsenter", "--target", self._init, "--net"],
+        )
+
+    def sh(self, script):
+        """Runs it on the node, and returns what it printed."""
+        command = ["nsenter", "--target", self._init, "--all", "sh", "-ec", script]
+        return subprocess.check_output(command, env=ENVIRONMENT, text=True)
+
+    def hold_driver_builds(self):
+        (self.machine.root / "hold").touch()
+
+    def release_driver_builds(self):
+        (self.machine.root / "hold").unlink()
+
+    @contextmanager
+    def driver_in_use(self):
+        """Meanwhile the kernel module cannot be unloaded, as when a CUDA job runs."""
+        with (self.machine.state / "driver.lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            yield
+
+    def restart_kubelet(self):
+        self.sh('kill "$(cat /run/kubelet.pid)"')

@@ -1,0 +1,52 @@
+"""The simulated kernel module: files of the node's Machine, which every container has under /run/standin-machine."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+MACHINE = Path("/run/standin-machine")
+DRIVER_ROOT = Path("/run/nvidia/driver")
+SAVED_DIGEST = Path("/run/nvidia/nvidia-driver.state")
+_MODULE, _GPUS = MACHINE / "sys/module/nvidia", MACHINE / "run/standin-gpus"
+
+
+def gpu_count():
+    return sum(file.read_text().strip() == "0x10de" for file in Path("/sys/bus/pci/devices").glob("*/vendor"))
+
+
+def is_loaded():
+    return _MODULE.exists()
+
+
+def has_this_config():
+    return is_loaded() and SAVED_DIGEST.exists() and SAVED_DIGEST.read_text() == os.environ["DRIVER_CONFIG_DIGEST"]
+
+
+def load(version):
+    (_GPUS / "driver").write_text(f"version {version}\ncuda 13000\ncount {gpu_count()}\n")
+    (MACHINE / "proc/devices").write_text("Character devices:\n195 nvidia\n508 nvidia-uvm\n")
+    _MODULE.mkdir()
+    (_MODULE / "refcnt").write_text("0\n")
+
+
+def unload():
+    """False if a process has the driver open."""
+    if not is_loaded():
+        return True
+    with (_GPUS / "driver.lock").open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        (_GPUS / "driver").unlink()
+    (MACHINE / "proc/devices").write_text("Character devices:\n")
+    # Kept elsewhere, so that the next one gets another inode number, as in sysfs.
+    shutil.move(_MODULE, MACHINE / f"unloaded-{_MODULE.stat().st_ino}")
+    return True
+
+
+def unmount_driver_root():
+    if DRIVER_ROOT.is_mount():
+        subprocess.run(["umount", "--lazy", "--recursive", DRIVER_ROOT], check=True)
