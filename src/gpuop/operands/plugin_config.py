@@ -27,9 +27,11 @@ def configured(site: Site, daemonset: DaemonSet, process: str) -> Parts:
         main = replace(
             main, env={**main.env, "CONFIG_FILE": _CONFIG_FILE}, mounts=[*main.mounts, *_config_mounts(site)]
         )
+        install = _config_manager(site, main, process="")
         daemonset = replace(
             daemonset,
-            init=[*daemonset.init, _config_manager(site, main, process="")],
+            # Ours asks for no GPU, so it can have run by the time that the toolkit is proven.
+            init=[install, *daemonset.init] if site.is_native else [*daemonset.init, install],
             containers=[main, _config_manager(site, main, process)],
             # Kubernetes refuses both at once, and either lets the sidecar see the main program.
             pod=daemonset.pod if daemonset.pod.get("hostPID") else {**daemonset.pod, "shareProcessNamespace": True},
