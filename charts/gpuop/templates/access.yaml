@@ -31,6 +31,7 @@ rules:
   - delete
   resourceNames:
   - nvidia-container-toolkit
+  - gpuop-nudge
   - nvidia-operator-validator
   - nvidia-gpu-feature-discovery
   - nvidia-dcgm-exporter
@@ -59,6 +60,7 @@ rules:
   - gpuop-discovery
   - nvidia-driver
   - nvidia-container-toolkit
+  - gpuop-nudge
   - nvidia-operator-validator
   - nvidia-device-plugin
   - nvidia-gpu-feature-discovery
@@ -141,6 +143,13 @@ rules:
   - daemonsets
   verbs:
   - list
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - list
+  - patch
 - apiGroups:
   - ''
   resources:

@@ -25,6 +25,13 @@ Env = Mapping[str, str | PodField]
 PRIVILEGED: Manifest = {"privileged": True}
 # Level s0 lets other containers read the files that this one leaves on the host.
 PRIVILEGED_SHARING: Manifest = PRIVILEGED | {"seLinuxOptions": {"level": "s0"}}
+POWERLESS: Manifest = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "readOnlyRootFilesystem": True,
+    "runAsNonRoot": True,
+    "runAsUser": 65532,
+}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,19 +7,12 @@ from gpuop.model.names import Manifest
 from gpuop.model.pod_fields import Resources
 from gpuop.operands import mounts
 from gpuop.operands.access import account, rule
-from gpuop.operands.containers import NODE_NAME, Container
+from gpuop.operands.containers import NODE_NAME, POWERLESS, Container
 from gpuop.operands.daemonsets import DaemonSet
 from gpuop.operands.site import Parts, Site
 
 NAME = names.DISCOVERY
 _ADMISSION = "admissionregistration.k8s.io/v1"
-_POWERLESS = {
-    "allowPrivilegeEscalation": False,
-    "capabilities": {"drop": ["ALL"]},
-    "readOnlyRootFilesystem": True,
-    "runAsNonRoot": True,
-    "runAsUser": 65532,
-}
 
 
 def build(site: Site) -> Parts:
@@ -39,7 +32,7 @@ def build(site: Site) -> Parts:
             mounts.host("host-os-release", "/etc/os-release", at=discovered_labels.OS_RELEASE, read_only=True),
             mounts.host("feature-files", discovered_labels.FEATURE_FILES, type=mounts.CREATE, read_only=True),
         ],
-        security=_POWERLESS,
+        security=POWERLESS,
     )
     manifest = DaemonSet(
         app=NAME,

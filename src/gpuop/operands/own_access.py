@@ -18,6 +18,7 @@ _EVERY_OPERAND = {
     "dcgm": {"enabled": True},
     "dcgmExporter": {"enablePodLabels": True},
     "discovery": {"builtin": True},
+    "nodePrograms": "native",
     "nodeStatusExporter": {"enabled": True},
 }
 

@@ -20,6 +20,7 @@ from gpuop.operands import (
     mig_manager,
     mps,
     node_status_exporter,
+    nudge,
     toolkit,
     validator,
 )
@@ -33,6 +34,7 @@ OPERANDS: dict[str, Callable[[Site], Parts]] = {
     "discovery": discovery.build,
     "driver": driver.build,
     "toolkit": toolkit.build,
+    "nudge": nudge.build,
     "validator": validator.build,
     "device-plugin": device_plugin.build,
     "mps-control-daemon": mps.build,

@@ -93,7 +93,7 @@ def _toolkit(site: Site, runtime: Runtime, files: list[_RuntimeFile]) -> Contain
             "ROOT": spec.install_dir,
             "NVIDIA_CONTAINER_RUNTIME_MODES_CDI_DEFAULT_KIND": "management.nvidia.com/gpu",
             "NVIDIA_VISIBLE_DEVICES": "void",
-            "TOOLKIT_PID_FILE": "/run/nvidia/toolkit/toolkit.pid",
+            "TOOLKIT_PID_FILE": names.TOOLKIT_PID_FILE,
             "NRI_NAMESPACE": NAMESPACE,
             **when(
                 cdi.enabled,
