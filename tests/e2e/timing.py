@@ -17,8 +17,7 @@ def stages(cluster, node, allocatable_at):
         return datetime.fromisoformat(next(line for line in lines if text in line).split()[0]).timestamp()
 
     ends = {
-        "The startup probe passes": written(".driver-ctr-ready"),
-        "The toolkit's pod has checked the driver": logged(TOOLKIT, "driver-validation", "passed"),
+        "The driver's probe and check have passed": logged(TOOLKIT, "driver-validation", "passed"),
         "The toolkit starts, after its 5 s pause": logged(TOOLKIT, "nvidia-container-toolkit-ctr", "installing"),
         "containerd is back with the handlers": logged(TOOLKIT, "nvidia-container-toolkit-ctr", "containerd is back"),
         "The validator has checked the driver": logged(VALIDATOR, "driver-validation", "passed"),
