@@ -1,6 +1,8 @@
 """One installation from `helm install` to `helm uninstall`. The tests run in order; each leaves whole GPUs on offer."""
 
+import subprocess
 import time
+from contextlib import suppress
 
 from gpuop.decide.imex import imex_domain
 from gpuop.model import names
@@ -10,7 +12,7 @@ from tests.e2e import timing
 from tests.e2e.cluster import GPU, PATIENCE
 from tests.e2e.images import DRIVER_VERSIONS, driver_image
 from tests.e2e.roots import HERE
-from tests.e2e.timing import TOOLKIT, VALIDATOR
+from tests.e2e.timing import PLUGIN, TOOLKIT, VALIDATOR
 from tests.standins.machine import gpu_uuid
 
 DRIVER, MPS = "nvidia-driver-daemonset", "nvidia-device-plugin-mps-control-daemon"
@@ -127,6 +129,11 @@ def test_an_xid_withdraws_one_gpu_and_the_others_outlast_a_kubelet_restart(clust
     def last_report():
         return max(each["lastHeartbeatTime"] for each in cluster.get("Node", ubuntu.name)["status"]["conditions"])
 
+    def knows_its_pods():
+        with suppress(subprocess.CalledProcessError):
+            return cluster.log(cluster.pod(ubuntu, PLUGIN), "nvidia-device-plugin")
+        return None
+
     ubuntu.machine.xid(1, 79)
     cluster.wait_for_offers(ubuntu, {GPU: 3})
 
@@ -135,6 +142,8 @@ def test_an_xid_withdraws_one_gpu_and_the_others_outlast_a_kubelet_restart(clust
     wait_for(lambda: time.strftime(names.TIME_FORMAT, time.gmtime()) > before, "the next second")
     ubuntu.restart_kubelet()
     wait_for(lambda: last_report() > before, "the new kubelet's report")
+    # Until then it counts the GPUs of deleted pods as taken, and would refuse a new pod.
+    wait_for(knows_its_pods, "the new kubelet to list its pods")
     cluster.wait_for_offers(ubuntu, {GPU: 3})
     with cluster.gpu_pods(ubuntu, 3) as pods:
         assert sorted(uuid for pod in pods for uuid in gpus_seen(cluster, pod)) == [gpu_uuid(i) for i in (0, 2, 3)]
