@@ -11,7 +11,8 @@
   {{- end -}}
 {{- end -}}
 
-{{/* The JSON of a value as the API server would store it under a CRD's schema: no nulls and no other keys. */}}
+{{/* The JSON of a value as the API server would store it under a CRD's schema: no nulls and no other keys.
+Nor empty maps: applied over one that had keys, such a map turns into null and is refused. */}}
 {{- define "gpuop.stored" -}}
   {{- $parts := list -}}
   {{- if and (kindIs "map" .value) (or .schema.properties .schema.additionalProperties) -}}
@@ -19,7 +20,9 @@
       {{- $schema := get ($.schema.properties | default dict) $key | default $.schema.additionalProperties -}}
       {{- if and $schema (not (kindIs "invalid" $value)) -}}
         {{- $json := include "gpuop.stored" (dict "value" $value "schema" $schema "path" (printf "%s.%s" $.path $key)) -}}
-        {{- $parts = append $parts (printf "%s:%s" (toJson $key) $json) -}}
+        {{- if ne $json "{}" -}}
+          {{- $parts = append $parts (printf "%s:%s" (toJson $key) $json) -}}
+        {{- end -}}
       {{- end -}}
     {{- end -}}
     {{- printf "{%s}" (join "," $parts) -}}
