@@ -39,7 +39,13 @@ def meaning(model, spec):
 def leaves(value):
     """An empty map counts as the null that a server-side apply can make of it."""
     children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
-    return [None] if value == {} else [value] if children is None else [leaf for child in children for leaf in leaves(child)]
+    return (
+        [None]
+        if value == {}
+        else [value]
+        if children is None
+        else [leaf for child in children for leaf in leaves(child)]
+    )
 
 
 def test_the_generated_files_are_current():

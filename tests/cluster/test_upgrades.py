@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 import urllib.request
 
 import pytest
@@ -223,3 +224,17 @@ def test_nvidia_drivers_share_out_the_nodes_and_a_conflict_touches_only_the_cont
     assert jobs(cluster) == []
     cluster.set_spec({})
     wait_for(lambda: state("new")[0] == "disabled", "the NVIDIADrivers to be disabled")
+
+
+def test_operands_are_restarted_once_when_a_driver_pod_is_replaced_by_hand(cluster):
+    cluster.install({"nodeStatusExporter": {"enabled": True}})
+    before = {pod["metadata"]["labels"]["app"]: pod for pod in cluster.pods()}
+    # Kubernetes keeps these times in whole seconds.
+    latest = max(pod["status"]["containerStatuses"][0]["state"]["running"]["startedAt"] for pod in before.values())
+    wait_for(lambda: time.strftime(names.TIME_FORMAT, time.gmtime()) > latest, "the next second")
+    trail = cluster.trail()
+    cluster.delete(before[DRIVER])
+    wait_for(lambda: sum(pod["metadata"]["uid"] in cluster.pod_uids() for pod in before.values()) == 1, "the restarts")
+    cluster.wait_for_status(state="ready")
+    assert before["nvidia-node-status-exporter"] in cluster.pods()
+    assert sum(write.resource == "pods" for write in trail.writes()) == len(before) - 2

@@ -47,7 +47,7 @@ def wait_for_a_driver_build(cluster, node):
         )
 
     wait_for(lambda: is_running(DRIVER, "containerStatuses"), f"the driver's build on {node.name}", PATIENCE)
-    wait_for(lambda: is_running(TOOLKIT, "initContainerStatuses"), f"the toolkit's pod on {node.name}", PATIENCE)
+    wait_for(lambda: is_running(TOOLKIT, "containerStatuses"), f"the toolkit's pod on {node.name}", PATIENCE)
     wait_for(lambda: lacks_its_handler(VALIDATOR), f"the validator's pod on {node.name}", PATIENCE)
 
 
@@ -150,6 +150,27 @@ def test_an_xid_withdraws_one_gpu_and_the_others_outlast_a_kubelet_restart(clust
 
     ubuntu.machine.reset(1)
     cluster.wait_for_offers(ubuntu, whole(ubuntu))
+
+
+def test_an_upgrade_evicts_the_gpu_pods_and_leaves_the_new_driver_on_offer(cluster, ubuntu, rhel):
+    def state(node):
+        return cluster.labels(node).get(names.UPGRADE_STATE)
+
+    settings = [
+        f"--set=driver.{each}" for each in (f"version={DRIVER_VERSIONS[1]}", "upgradePolicy.gpuPodDeletion.force=true")
+    ]
+    with cluster.gpu_pods(rhel, 1) as (pod,):
+        cluster.helm("upgrade", "gpuop", "charts/gpuop", "--reuse-values", *settings)
+        # On one node a monitoring agent keeps the old module loaded, so that the driver manager has to step in.
+        with ubuntu.driver_in_use():
+            wait_for(lambda: "paused" in cluster.labels(ubuntu)[names.DEPLOY + "device-plugin"], "the pause", PATIENCE)
+        wait_for(lambda: state(ubuntu) == state(rhel) == "upgrade-done", "the upgrade", 2 * PATIENCE)
+        assert cluster.get("Pod", pod["metadata"]["name"]) is None
+    for node in (ubuntu, rhel):
+        assert not cluster.get("Node", node.name)["spec"].get("unschedulable")
+        cluster.wait_for_offers(node, whole(node))
+        with cluster.gpu_pods(node, 1) as (pod,):
+            assert DRIVER_VERSIONS[1] in cluster.sh(pod, "nvidia-smi")
 
 
 def test_at_rest_nothing_writes(cluster):

@@ -18,7 +18,7 @@ def stages(cluster, node, allocatable_at):
 
     ends = {
         "The driver's probe and check have passed": logged(TOOLKIT, "driver-validation", "passed"),
-        "The toolkit starts, after its 5 s pause": logged(TOOLKIT, "nvidia-container-toolkit-ctr", "installing"),
+        "The toolkit starts": logged(TOOLKIT, "nvidia-container-toolkit-ctr", "installing"),
         "containerd is back with the handlers": logged(TOOLKIT, "nvidia-container-toolkit-ctr", "containerd is back"),
         "The validator has checked the driver": logged(VALIDATOR, "driver-validation", "passed"),
         "The validator has checked the toolkit": logged(VALIDATOR, "toolkit-validation", "passed"),

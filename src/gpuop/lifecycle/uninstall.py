@@ -40,6 +40,11 @@ class Uninstall:
         test_pods = await self._list(PODS, _TEST_PODS) if had_daemonsets else []
         for pod in test_pods + await self._list(PODS, f"{names.OPERAND}={names.IMAGE_PULL}"):
             await self._delete(PODS, pod)
+        # A finalizer on a DaemonSet keeps the garbage collector from its pods.
+        for stuck in await self._list(DAEMON_SETS, names.OPERAND):
+            selector = ",".join(f"{key}={value}" for key, value in stuck["spec"]["selector"]["matchLabels"].items())
+            for pod in await self._list(PODS, selector) if "deletionTimestamp" in stuck["metadata"] else ():
+                await self._delete(PODS, pod)
         await self._until_gone(names.OPERAND)
         for kind in reversed(OUR_KINDS):
             await self._delete_ours(kind)

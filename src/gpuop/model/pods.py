@@ -45,8 +45,11 @@ class Pod:
     is_ending: bool = False
     keeps_failing: bool = False
     has_images: bool = False
+    """Kept only for a pod that pulls images."""
     created: float = 0.0
-    """This and `has_images` are kept only for a pod that pulls images."""
+    accepted: float = 0.0
+    running_since: float = 0.0
+    """By the node's clock: when its kubelet took the pod, and when the pod's oldest container started."""
 
     @classmethod
     def from_manifest(cls, manifest: Manifest) -> Self:
@@ -55,6 +58,8 @@ class Pod:
         owners = [o["name"] for o in metadata.get("ownerReferences", ()) if o["kind"] == "DaemonSet"]
         state, detail = _state(manifest)
         pulls = labels.get(names.OPERAND) == names.IMAGE_PULL
+        main = manifest.get("status", {}).get("containerStatuses", ())
+        starts = (each.get("state", {}).get("running", {}).get("startedAt") for each in main)
         return cls(
             node=sys.intern(_node_of(manifest["spec"])),
             daemonset=sys.intern(owners[0] if owners else ""),
@@ -72,8 +77,14 @@ class Pod:
             keeps_failing=state == PodState.CRASHING
             and any(not each.get("ready") and each.get("restartCount", 0) >= _TOO_MANY_RESTARTS for each in containers),
             has_images=pulls and bool(containers) and all(map(_has_image, containers)),
-            created=datetime.fromisoformat(metadata["creationTimestamp"]).timestamp() if pulls else 0.0,
+            created=_seconds(metadata.get("creationTimestamp")),
+            accepted=_seconds(manifest.get("status", {}).get("startTime")),
+            running_since=_seconds(min(filter(None, starts), default=None)),
         )
+
+
+def _seconds(time: str | None) -> float:
+    return datetime.fromisoformat(time).timestamp() if time else 0.0
 
 
 def _statuses(manifest: Manifest) -> list[Manifest]:

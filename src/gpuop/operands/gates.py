@@ -64,7 +64,7 @@ def with_settled_gates(site: Site, manifest: Manifest) -> Manifest:
     if manifest["kind"] != "DaemonSet":
         return manifest
     own, pod = site.own_image().image, manifest["spec"]["template"]["spec"]
-    if own in (each["image"] for each in pod["containers"]) or own not in (e["image"] for e in containers_of(manifest)):
+    if own == pod["containers"][0]["image"] or own not in (e["image"] for e in containers_of(manifest)):
         return manifest
 
     def with_gates(image: str) -> Manifest:

@@ -1,7 +1,7 @@
 """The container toolkit: one DaemonSet a container runtime."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from gpuop.model import images, names
@@ -46,6 +46,9 @@ def build(site: Site) -> Parts:
         return
     yield from account(ACCOUNT, site.namespace, in_namespace=[rule("daemonsets", "list", "apps")])
     runtimes = {placement.toolkit for placement in site.placements if placement.toolkit}
+    check = gates.driver_check(site)
+    # Ours runs beside the toolkit, whose pause has then passed by the time that the driver is up.
+    beside = replace(check, command=shell("check-once", "validated"))
     for runtime in sorted(runtimes, key=lambda each: each.name):
         files = list(_runtime_files(site, runtime))
         daemonset = DaemonSet(
@@ -56,8 +59,8 @@ def build(site: Site) -> Parts:
             account=ACCOUNT,
             host_network=spec.host_network,
             pod={"hostPID": True},
-            init=[gates.driver_check(site)],
-            containers=[_toolkit(site, runtime, files)],
+            init=[] if site.is_native else [check],
+            containers=[_toolkit(site, runtime, files), *([beside] if site.is_native else ())],
         )
         yield from _overridden(spec.variables, daemonset.containers[0])
         yield unless(list(_bad_paths(files)), daemonset.manifest(site))
@@ -88,7 +91,7 @@ def _toolkit(site: Site, runtime: Runtime, files: list[_RuntimeFile]) -> Contain
         name="nvidia-container-toolkit-ctr",
         source=site.source(spec, images.TOOLKIT),
         resources=spec.resources,
-        command=shell("load-driver-env", "run-toolkit"),
+        command=shell("pause-for-containerd", "load-driver-env", "run-toolkit"),
         env={
             "ROOT": spec.install_dir,
             "NVIDIA_CONTAINER_RUNTIME_MODES_CDI_DEFAULT_KIND": "management.nvidia.com/gpu",

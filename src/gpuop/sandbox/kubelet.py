@@ -148,6 +148,7 @@ def _pod_status(pod: Manifest, state: str) -> Manifest:
     return {
         "phase": "Succeeded" if is_job and ready else "Running" if running or state == "crashing" else "Pending",
         "message": f"simulated: {state}",
+        "startTime": pod["status"].get("startTime", now),
         "conditions": [
             {"type": kind, "status": str(holds), "lastTransitionTime": now} for kind, holds in conditions.items()
         ],

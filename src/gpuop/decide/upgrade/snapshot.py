@@ -13,6 +13,7 @@ from gpuop.model.tenants import Tenant
 from gpuop.model.upgrade_record import Driver, Record, read_record
 
 PULL_SECONDS = 1800
+_WITHOUT_THE_DRIVERS_FILES = ("driver", "discovery", "node-status-exporter", names.IMAGE_PULL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,17 @@ class Snapshot:
     def working_driver(self) -> Driver | None:
         pod = self.driver
         return Driver(pod.pool, pod.driver_digest, pod.revision) if pod and pod.state == PodState.READY else None
+
+    @property
+    def operands_of_an_older_driver(self) -> list[Pod]:
+        """They hold that pod's files. The driver manager restarts them only if it finds its module still loaded."""
+        driver = self.driver
+        return [
+            pod
+            for pod in self.pods
+            if driver and 0 < pod.running_since < driver.accepted and pod.created <= driver.created
+            if pod.operand not in _WITHOUT_THE_DRIVERS_FILES and not pod.is_ending
+        ]
 
     def of_operand(self, operand: str) -> list[Pod]:
         return [pod for pod in self.pods if pod.operand == operand and not pod.is_ending]

@@ -29,7 +29,8 @@ _EMPTYING = (Phase.WAIT_FOR_JOBS, Phase.POD_DELETION, Phase.DRAIN)
 def next_step(now: Snapshot, turn: Turn, tenants: Tenants = None) -> Step:
     record = now.record
     keeps_pull = record is not None and record.phase == Phase.REQUIRED and not record.failure
-    if spent := [pod for pod in now.of_operand(names.IMAGE_PULL) if not (keeps_pull and pod is now.pull)]:
+    pulls = [pod for pod in now.of_operand(names.IMAGE_PULL) if not (keeps_pull and pod is now.pull)]
+    if spent := pulls + now.operands_of_an_older_driver:
         return Step(delete=spent)
     if record is None or record.phase == Phase.REQUIRED:
         step = _repair(now, tenants) if not (record and record.failure) else None

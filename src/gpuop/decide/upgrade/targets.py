@@ -43,5 +43,6 @@ def is_concerned(now: Snapshot) -> bool:
         or now.node.labels.get(names.UPGRADE_STATE) not in at_rest
         or now.is_outdated
         or now.is_requested
+        or bool(now.operands_of_an_older_driver)
         or any(pod.operand == names.IMAGE_PULL or (pod.operand == "driver" and pod.state in BROKEN) for pod in now.pods)
     )

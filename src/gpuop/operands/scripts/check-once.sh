@@ -1,0 +1,4 @@
+# shellcheck shell=sh
+trap 'exit 143' TERM
+nvidia-validator &
+wait $! || exit
