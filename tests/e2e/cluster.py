@@ -83,7 +83,7 @@ class Cluster(Admin):
                 {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
             )
         yield [self.ready_pod(node, name) for name in names]
-        self.kubectl("delete", "pod", *names)
+        self.kubectl("delete", "pod", "--ignore-not-found", *names)
 
     def save_state(self):
         with suppress(subprocess.CalledProcessError):
