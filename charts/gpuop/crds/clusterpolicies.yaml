@@ -843,6 +843,11 @@ spec:
                     type: string
                   rootFS:
                     type: string
+              imagePullSecrets:
+                type: array
+                description: Pull secrets for every pod, beside each operand's own.
+                items:
+                  type: string
               kataManager:
                 type: object
                 properties:
@@ -1144,6 +1149,9 @@ spec:
                 properties:
                   enabled:
                     type: boolean
+              registry:
+                type: string
+                description: Replaces the registry host of every image. It may have a port and a path.
               sandboxDevicePlugin:
                 type: object
                 properties:

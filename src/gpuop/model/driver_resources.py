@@ -74,5 +74,5 @@ def _as_policy(spec: NvidiaDriverSpec, cluster: PolicySpec) -> PolicySpec:
     daemonsets["tolerations"] = [_BUILT_IN_TOLERATION, *given.get("tolerations", ())]
     return parse_spec(
         {"driver": driver, "daemonsets": daemonsets, "gds": given.get("gds"), "gdrcopy": given.get("gdrcopy")}
-        | cluster.model_dump(by_alias=True, include={"host_paths", "startup_taint"})
+        | cluster.model_dump(by_alias=True, include={"host_paths", "image_pull_secrets", "registry", "startup_taint"})
     )

@@ -30,6 +30,13 @@ FEATURE_DISCOVERY = DefaultImage("GFD_IMAGE", _NVIDIA, "k8s-device-plugin", "v0.
 DCGM = DefaultImage("DCGM_IMAGE", _NATIVE, "dcgm", "4.6.0-1-ubuntu24.04")
 DCGM_EXPORTER = DefaultImage("DCGM_EXPORTER_IMAGE", f"{_NVIDIA}/k8s", "dcgm-exporter", "4.6.0-4.8.3-distroless")
 MIG_MANAGER = DefaultImage("MIG_MANAGER_IMAGE", _NATIVE, "k8s-mig-manager", "v0.15.0")
+VGPU_MANAGER = DefaultImage("VGPU_MANAGER_IMAGE", "", "vgpu-manager", "")
+"""Its licence forbids publishing it, so each user builds their own."""
+VGPU_DEVICE_MANAGER = DefaultImage("VGPU_DEVICE_MANAGER_IMAGE", _NATIVE, "vgpu-device-manager", "v0.5.0")
+VFIO_MANAGER = DefaultImage("VFIO_MANAGER_IMAGE", _NATIVE, "k8s-driver-manager", "v0.12.0")
+KUBEVIRT_PLUGIN = DefaultImage("SANDBOX_DEVICE_PLUGIN_IMAGE", _NVIDIA, "kubevirt-gpu-device-plugin", "v1.6.0")
+KATA_PLUGIN = DefaultImage("KATA_SANDBOX_DEVICE_PLUGIN_IMAGE", _NATIVE, "nvidia-sandbox-device-plugin", "v0.0.5")
+CC_MANAGER = DefaultImage("CC_MANAGER_IMAGE", _NATIVE, "k8s-cc-manager", "v0.4.3")
 
 
 def is_whole_reference(given: Image, default: DefaultImage, environment: Mapping[str, str]) -> bool:
@@ -45,6 +52,15 @@ def reference(given: Image, default: DefaultImage, environment: Mapping[str, str
     separator = "@" if version.startswith("sha256:") else ":"
     repository = given.repository.rstrip("/") or default.repository
     return f"{repository}/{given.image or default.image}{separator}{version}"
+
+
+def mirrored(reference: str, registry: str) -> str:
+    """The same path, tag and digest under another registry. What is there already stays as it is."""
+    if not registry or reference.startswith(f"{registry}/"):
+        return reference
+    first, _, rest = reference.partition("/")
+    is_host = rest and (first == "localhost" or set(first) & set(".:"))
+    return f"{registry}/{rest if is_host else reference}"
 
 
 def for_os(image: str, os_tag: str, kernel: str = "") -> str:

@@ -1,5 +1,6 @@
 """The spec of NVIDIA's `nvidia.com/v1` ClusterPolicy. Defaults live here, not in the CRD."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationError
@@ -191,6 +192,16 @@ class VgpuDeviceManager(OffByDefault):
     config: VgpuDevicesConfig = VgpuDevicesConfig()
 
 
+def _is_a_registry(given: str) -> str:
+    host = r"([A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?"
+    given = given.rstrip("/")
+    first = given.partition("/")[0]
+    is_well_formed = len(given) < 200 and re.fullmatch(rf"{host}(/[a-z0-9][-a-z0-9_.]*)*", given)
+    if given and not (is_well_formed and (first == "localhost" or set(first) & set(".:"))):
+        raise ValueError(f"{given[:80]!r} is not a registry; write it as mirror.example.com:5000/path, with no scheme")
+    return given
+
+
 class PolicySpec(Block):
     cc_manager: CcManager = CcManager()
     cdi: Cdi = Cdi()
@@ -205,6 +216,7 @@ class PolicySpec(Block):
     gds: DriverSidecar = DriverSidecar()
     gfd: OnByDefault = OnByDefault()
     host_paths: HostPaths = HostPaths()
+    image_pull_secrets: list[Name] = Field([], description="Pull secrets for every pod, beside each operand's own.")
     kata_manager: KataManager = KataManager()
     kata_sandbox_device_plugin: OffByDefault = OffByDefault()
     mig: Mig = Mig()
@@ -216,6 +228,9 @@ class PolicySpec(Block):
     operator: Operator = Operator()
     psa: Switch = Switch()
     psp: Switch = Switch()
+    registry: Annotated[Text, AfterValidator(_is_a_registry)] = Field(
+        "", description="Replaces the registry host of every image. It may have a port and a path."
+    )
     sandbox_device_plugin: OffByDefault = OffByDefault()
     sandbox_workloads: SandboxWorkloads = SandboxWorkloads()
     startup_taint: Annotated[LabelKey | None, default_if_empty(None)] = Field(

@@ -1,7 +1,6 @@
 """The driver: one DaemonSet a pool, whose pods are never restarted by a change of template."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuop.model import images, names
@@ -68,7 +67,7 @@ def build(site: Site) -> Parts:
 def _daemonset(site: Site, pool: DriverPool) -> DaemonSet:
     driver = _driver(site, pool)
     sidecars = driver_sidecars.sidecars(site, pool, driver)
-    digest = _digest(site, [driver, *sidecars])
+    digest = _digest(site, pool)
 
     def with_digest(container: Container) -> Container:
         return replace(
@@ -186,8 +185,12 @@ def _timing(given: ProbeTiming) -> Manifest:
     return {"timeoutSeconds": 60, **defaults, **chosen}
 
 
-def _digest(site: Site, containers: Sequence[Container]) -> str:
+def _digest(site: Site, pool: DriverPool) -> str:
     """Changes exactly when the installed driver would. Nodes store it: a new value means a reinstall."""
+    # A mirror serves the same driver.
+    site = replace(site, spec=site.spec.model_copy(update={"registry": ""}))
+    driver = _driver(site, pool)
+    containers = [driver, *driver_sidecars.sidecars(site, pool, driver)]
     installs = [
         {
             "image": each.source.image,

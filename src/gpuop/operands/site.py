@@ -61,9 +61,11 @@ class Site:
 
     def source(self, given: Image, default: images.DefaultImage) -> Source:
         policy = given.image_pull_policy if given.image_pull_policy in ("Always", "Never") else "IfNotPresent"
-        return Source(
-            images.reference(given, default, self.environment), policy, tuple(filter(None, given.image_pull_secrets))
-        )
+        return self._pulled(images.reference(given, default, self.environment), policy, given.image_pull_secrets)
+
+    def _pulled(self, image: str, policy: str, secrets: Sequence[str]) -> Source:
+        image = image if image == UNKNOWN_IMAGE else images.mirrored(image, self.spec.registry)
+        return Source(image, policy, tuple(dict.fromkeys(filter(None, (*secrets, *self.spec.image_pull_secrets)))))
 
     @property
     def is_native(self) -> bool:
@@ -76,10 +78,10 @@ class Site:
 
     def own_image(self, more_secrets: Sequence[str] = ()) -> Source:
         secrets = (*self.environment.get("GPUOP_IMAGE_PULL_SECRETS", "").split(","), *more_secrets)
-        return Source(
+        return self._pulled(
             self.environment.get("GPUOP_IMAGE") or UNKNOWN_IMAGE,
             self.environment.get("GPUOP_IMAGE_PULL_POLICY") or "IfNotPresent",
-            tuple(dict.fromkeys(filter(None, secrets))),
+            secrets,
         )
 
     def require(self, config_map: str, setting: str, keys: Sequence[str] = ()) -> Iterator[Problem]:
