@@ -49,6 +49,24 @@ spec:
               ccManager:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -60,6 +78,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -115,6 +180,11 @@ spec:
                       type: string
                   labels:
                     type: object
+                    additionalProperties:
+                      type: string
+                  nodeSelector:
+                    type: object
+                    description: Operands run only on the GPU nodes that have these labels.
                     additionalProperties:
                       type: string
                   podSecurityContext:
@@ -246,6 +316,24 @@ spec:
               dcgm:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -257,6 +345,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -293,6 +428,24 @@ spec:
               dcgmExporter:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -304,6 +457,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -416,6 +616,24 @@ spec:
               devicePlugin:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -427,6 +645,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -477,6 +742,24 @@ spec:
                   mps:
                     type: object
                     properties:
+                      podPatch:
+                        type: object
+                        description: A patch over the pod template. Lists are merged by name.
+                        properties:
+                          metadata:
+                            type: object
+                            properties:
+                              annotations:
+                                type: object
+                                additionalProperties:
+                                  type: string
+                              labels:
+                                type: object
+                                additionalProperties:
+                                  type: string
+                          spec:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
                       root:
                         type: string
                       shmSize:
@@ -485,12 +768,48 @@ spec:
               discovery:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   builtin:
                     type: boolean
                     description: Run gpuop's own node discovery, in place of Node Feature Discovery.
               driver:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -502,6 +821,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -590,6 +956,53 @@ spec:
                               type: string
                             value:
                               type: string
+                            valueFrom:
+                              type: object
+                              properties:
+                                configMapKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                fieldRef:
+                                  type: object
+                                  required:
+                                  - fieldPath
+                                  properties:
+                                    apiVersion:
+                                      type: string
+                                    fieldPath:
+                                      type: string
+                                resourceFieldRef:
+                                  type: object
+                                  required:
+                                  - resource
+                                  properties:
+                                    containerName:
+                                      type: string
+                                    divisor:
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      type: string
+                                secretKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
                       repository:
                         type: string
                       image:
@@ -666,6 +1079,9 @@ spec:
                         description: OS tag (rhel9) or OS id (rhel) to ConfigMap name. The most specific key wins, then the plain name. An empty name means no ConfigMap.
                         additionalProperties:
                           type: string
+                      exclusive:
+                        type: boolean
+                        description: The ConfigMap's repositories replace those of the image.
                       configMapName:
                         type: string
                   upgradePolicy:
@@ -739,6 +1155,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -771,6 +1234,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -792,6 +1302,24 @@ spec:
               gfd:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -803,6 +1331,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -851,6 +1426,24 @@ spec:
               kataManager:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -862,6 +1455,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -906,6 +1546,24 @@ spec:
               kataSandboxDevicePlugin:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -917,6 +1575,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -960,6 +1665,24 @@ spec:
               migManager:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -971,6 +1694,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -1026,6 +1796,24 @@ spec:
               nodeStatusExporter:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -1037,6 +1825,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -1155,6 +1990,24 @@ spec:
               sandboxDevicePlugin:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -1166,6 +2019,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -1219,6 +2119,24 @@ spec:
               toolkit:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -1230,6 +2148,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -1266,6 +2231,24 @@ spec:
               validator:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -1277,6 +2260,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -1320,6 +2350,53 @@ spec:
                               type: string
                             value:
                               type: string
+                            valueFrom:
+                              type: object
+                              properties:
+                                configMapKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                fieldRef:
+                                  type: object
+                                  required:
+                                  - fieldPath
+                                  properties:
+                                    apiVersion:
+                                      type: string
+                                    fieldPath:
+                                      type: string
+                                resourceFieldRef:
+                                  type: object
+                                  required:
+                                  - resource
+                                  properties:
+                                    containerName:
+                                      type: string
+                                    divisor:
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      type: string
+                                secretKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
                   driver:
                     type: object
                     properties:
@@ -1334,6 +2411,53 @@ spec:
                               type: string
                             value:
                               type: string
+                            valueFrom:
+                              type: object
+                              properties:
+                                configMapKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                fieldRef:
+                                  type: object
+                                  required:
+                                  - fieldPath
+                                  properties:
+                                    apiVersion:
+                                      type: string
+                                    fieldPath:
+                                      type: string
+                                resourceFieldRef:
+                                  type: object
+                                  required:
+                                  - resource
+                                  properties:
+                                    containerName:
+                                      type: string
+                                    divisor:
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      type: string
+                                secretKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
                   plugin:
                     type: object
                     properties:
@@ -1348,6 +2472,71 @@ spec:
                               type: string
                             value:
                               type: string
+                            valueFrom:
+                              type: object
+                              properties:
+                                configMapKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                fieldRef:
+                                  type: object
+                                  required:
+                                  - fieldPath
+                                  properties:
+                                    apiVersion:
+                                      type: string
+                                    fieldPath:
+                                      type: string
+                                resourceFieldRef:
+                                  type: object
+                                  required:
+                                  - resource
+                                  properties:
+                                    containerName:
+                                      type: string
+                                    divisor:
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      type: string
+                                secretKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                  sandboxPodPatch:
+                    type: object
+                    description: As podPatch, for the sandbox validator.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   toolkit:
                     type: object
                     properties:
@@ -1362,6 +2551,53 @@ spec:
                               type: string
                             value:
                               type: string
+                            valueFrom:
+                              type: object
+                              properties:
+                                configMapKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                fieldRef:
+                                  type: object
+                                  required:
+                                  - fieldPath
+                                  properties:
+                                    apiVersion:
+                                      type: string
+                                    fieldPath:
+                                      type: string
+                                resourceFieldRef:
+                                  type: object
+                                  required:
+                                  - resource
+                                  properties:
+                                    containerName:
+                                      type: string
+                                    divisor:
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      type: string
+                                secretKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
                   vfioPCI:
                     type: object
                     properties:
@@ -1376,6 +2612,53 @@ spec:
                               type: string
                             value:
                               type: string
+                            valueFrom:
+                              type: object
+                              properties:
+                                configMapKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                fieldRef:
+                                  type: object
+                                  required:
+                                  - fieldPath
+                                  properties:
+                                    apiVersion:
+                                      type: string
+                                    fieldPath:
+                                      type: string
+                                resourceFieldRef:
+                                  type: object
+                                  required:
+                                  - resource
+                                  properties:
+                                    containerName:
+                                      type: string
+                                    divisor:
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      type: string
+                                secretKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
                   vgpuDevices:
                     type: object
                     properties:
@@ -1390,6 +2673,53 @@ spec:
                               type: string
                             value:
                               type: string
+                            valueFrom:
+                              type: object
+                              properties:
+                                configMapKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                fieldRef:
+                                  type: object
+                                  required:
+                                  - fieldPath
+                                  properties:
+                                    apiVersion:
+                                      type: string
+                                    fieldPath:
+                                      type: string
+                                resourceFieldRef:
+                                  type: object
+                                  required:
+                                  - resource
+                                  properties:
+                                    containerName:
+                                      type: string
+                                    divisor:
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      type: string
+                                secretKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
                   vgpuManager:
                     type: object
                     properties:
@@ -1404,9 +2734,74 @@ spec:
                               type: string
                             value:
                               type: string
+                            valueFrom:
+                              type: object
+                              properties:
+                                configMapKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                fieldRef:
+                                  type: object
+                                  required:
+                                  - fieldPath
+                                  properties:
+                                    apiVersion:
+                                      type: string
+                                    fieldPath:
+                                      type: string
+                                resourceFieldRef:
+                                  type: object
+                                  required:
+                                  - resource
+                                  properties:
+                                    containerName:
+                                      type: string
+                                    divisor:
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      type: string
+                                secretKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
               vfioManager:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -1418,6 +2813,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -1463,6 +2905,53 @@ spec:
                               type: string
                             value:
                               type: string
+                            valueFrom:
+                              type: object
+                              properties:
+                                configMapKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                fieldRef:
+                                  type: object
+                                  required:
+                                  - fieldPath
+                                  properties:
+                                    apiVersion:
+                                      type: string
+                                    fieldPath:
+                                      type: string
+                                resourceFieldRef:
+                                  type: object
+                                  required:
+                                  - resource
+                                  properties:
+                                    containerName:
+                                      type: string
+                                    divisor:
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      type: string
+                                secretKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
                       repository:
                         type: string
                       image:
@@ -1478,6 +2967,24 @@ spec:
               vgpuDeviceManager:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -1489,6 +2996,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -1530,6 +3084,24 @@ spec:
               vgpuManager:
                 type: object
                 properties:
+                  podPatch:
+                    type: object
+                    description: A patch over the pod template. Lists are merged by name.
+                    properties:
+                      metadata:
+                        type: object
+                        properties:
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                   env:
                     type: array
                     items:
@@ -1541,6 +3113,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -1586,6 +3205,53 @@ spec:
                               type: string
                             value:
                               type: string
+                            valueFrom:
+                              type: object
+                              properties:
+                                configMapKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                fieldRef:
+                                  type: object
+                                  required:
+                                  - fieldPath
+                                  properties:
+                                    apiVersion:
+                                      type: string
+                                    fieldPath:
+                                      type: string
+                                resourceFieldRef:
+                                  type: object
+                                  required:
+                                  - resource
+                                  properties:
+                                    containerName:
+                                      type: string
+                                    divisor:
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      type: string
+                                secretKeyRef:
+                                  type: object
+                                  required:
+                                  - name
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
                       repository:
                         type: string
                       image:

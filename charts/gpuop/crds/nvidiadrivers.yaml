@@ -50,6 +50,24 @@ spec:
           spec:
             type: object
             properties:
+              podPatch:
+                type: object
+                description: A patch over the pod template. Lists are merged by name.
+                properties:
+                  metadata:
+                    type: object
+                    properties:
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                  spec:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
               env:
                 type: array
                 items:
@@ -61,6 +79,53 @@ spec:
                       type: string
                     value:
                       type: string
+                    valueFrom:
+                      type: object
+                      properties:
+                        configMapKeyRef:
+                          type: object
+                          required:
+                          - name
+                          - key
+                          properties:
+                            name:
+                              type: string
+                            key:
+                              type: string
+                            optional:
+                              type: boolean
+                        fieldRef:
+                          type: object
+                          required:
+                          - fieldPath
+                          properties:
+                            apiVersion:
+                              type: string
+                            fieldPath:
+                              type: string
+                        resourceFieldRef:
+                          type: object
+                          required:
+                          - resource
+                          properties:
+                            containerName:
+                              type: string
+                            divisor:
+                              x-kubernetes-int-or-string: true
+                            resource:
+                              type: string
+                        secretKeyRef:
+                          type: object
+                          required:
+                          - name
+                          - key
+                          properties:
+                            name:
+                              type: string
+                            key:
+                              type: string
+                            optional:
+                              type: boolean
               repository:
                 type: string
               image:
@@ -149,6 +214,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -230,6 +342,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -262,6 +421,53 @@ spec:
                           type: string
                         value:
                           type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  type: string
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - name
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                   repository:
                     type: string
                   image:
@@ -400,6 +606,9 @@ spec:
                     description: OS tag (rhel9) or OS id (rhel) to ConfigMap name. The most specific key wins, then the plain name. An empty name means no ConfigMap.
                     additionalProperties:
                       type: string
+                  exclusive:
+                    type: boolean
+                    description: The ConfigMap's repositories replace those of the image.
                   name:
                     type: string
               tolerations:

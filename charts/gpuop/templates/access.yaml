@@ -37,6 +37,10 @@ rules:
   - nvidia-dcgm-exporter
   - nvidia-mig-manager
   - nvidia-node-status-exporter
+  - nvidia-vgpu-device-manager
+  - nvidia-sandbox-device-plugin
+  - nvidia-cc-manager
+  - nvidia-kata-sandbox-device-plugin
 - apiGroups:
   - ''
   resources:
@@ -68,6 +72,13 @@ rules:
   - nvidia-dcgm-exporter
   - nvidia-mig-manager
   - nvidia-node-status-exporter
+  - nvidia-vfio-manager
+  - nvidia-vgpu-manager
+  - nvidia-vgpu-device-manager
+  - nvidia-sandbox-validator
+  - nvidia-sandbox-device-plugin
+  - nvidia-cc-manager
+  - nvidia-kata-sandbox-device-plugin
 - apiGroups:
   - ''
   resources:
@@ -94,6 +105,8 @@ rules:
   resourceNames:
   - default-mig-parted-config
   - default-gpu-clients
+  - nvidia-operator-validator-pods
+  - default-vgpu-devices-config
 - apiGroups:
   - apps
   resources:
@@ -219,6 +232,24 @@ rules:
   verbs:
   - get
   - list
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -309,6 +340,13 @@ rules:
   - nvidia-dcgm-exporter-read-pods
   - nvidia-mig-manager
   - nvidia-node-status-exporter
+  - nvidia-vfio-manager
+  - nvidia-vgpu-manager
+  - nvidia-vgpu-device-manager
+  - nvidia-sandbox-validator
+  - nvidia-sandbox-device-plugin
+  - nvidia-cc-manager
+  - nvidia-kata-sandbox-device-plugin
 - apiGroups:
   - node.k8s.io
   resources:
@@ -406,6 +444,28 @@ rules:
   - pods
   verbs:
   - list
+- apiGroups:
+  - ''
+  resources:
+  - nodes
+  verbs:
+  - get
+  - list
+  - watch
+  - update
+- apiGroups:
+  - ''
+  resources:
+  - nodes
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - nodes
+  - pods
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

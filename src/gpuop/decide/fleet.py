@@ -30,7 +30,7 @@ class Pools:
         self._counts = Counter[_Share]()
 
     def put(self, node: Node, plan: NodePlan) -> None:
-        keys = (names.DRIVER_POOL, names.TOOLKIT_POOL, names.INJECTION)
+        keys = (names.DRIVER_POOL, names.TOOLKIT_POOL, names.VGPU_POOL, names.INJECTION)
         pools = frozenset(node.labels[key] for key in keys if key in node.labels)
         if (record := read_record(node.annotations.get(names.UPGRADE))) and record.origin:
             # A rollback needs the old DaemonSet's revisions, and makes its own DaemonSet before it moves the node.

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from types import MappingProxyType
 
+from gpuop.decide.deploy_labels import deploy_labels, switched_on, workload_of
 from gpuop.decide.owners import claimants, ownership_problem
-from gpuop.decide.placement import Discovered, place, wants_driver, wants_toolkit
+from gpuop.decide.placement import Discovered, place, wants_driver, wants_toolkit, wants_vgpu_manager
 from gpuop.model import names
 from gpuop.model.driver_resources import DriverResource
 from gpuop.model.nodes import Node
@@ -16,19 +17,7 @@ from gpuop.model.problems import Problem
 
 DEFAULT_GRACE = timedelta(minutes=5)
 
-_CONTAINER_KEYS = (
-    "driver", "container-toolkit", "device-plugin", "gpu-feature-discovery", "dcgm", "dcgm-exporter",
-    "node-status-exporter", "operator-validator", "client",
-)  # fmt: skip
-_OTHER_KEYS = (
-    "vfio-manager", "sandbox-validator", "kata-manager", "cc-manager", "sandbox-device-plugin",
-    "kata-sandbox-device-plugin", "vgpu-manager", "vgpu-device-manager",
-    "dra-driver", "dra-validator", "dcgm-dra", "dcgm-exporter-dra",
-)  # fmt: skip
-_CONTAINER_LABELS = tuple(names.DEPLOY + key for key in _CONTAINER_KEYS)
-_OTHER_LABELS = tuple(names.DEPLOY + key for key in _OTHER_KEYS)
-_MIG_MANAGER = names.DEPLOY + "mig-manager"
-POOL_LABELS = (names.DRIVER_POOL, names.TOOLKIT_POOL, names.INJECTION)
+POOL_LABELS = (names.DRIVER_POOL, names.TOOLKIT_POOL, names.VGPU_POOL, names.INJECTION)
 
 Drivers = Mapping[str, DriverResource]
 Changes = Mapping[str, str | None]
@@ -94,29 +83,29 @@ def _retire(node: Node) -> NodePlan:
 
 
 def _switched_off(node: Node) -> Changes:
-    """Only `true` is ours to remove. Any other value is a user's opt-out or an operand's pause."""
-    ours = [key for key in (*_CONTAINER_LABELS, _MIG_MANAGER, *_OTHER_LABELS) if node.labels.get(key) == "true"]
-    return dict.fromkeys((*ours, *POOL_LABELS, names.DRIVER_OWNER))
+    return dict.fromkeys((*switched_on(node), *POOL_LABELS, names.DRIVER_OWNER))
 
 
 def _serve(spec: PolicySpec, node: Node, since: datetime | None, grace: timedelta, drivers: Drivers) -> NodePlan:
-    found, owner = Discovered.of(node), None
-    claimed_by = claimants(node, drivers)
-    if spec.driver.use_nvidia_driver_crd:
-        owner = ownership_problem(claimed_by, drivers) or drivers[claimed_by[0]]
+    found, owner, workload = Discovered.of(node), None, workload_of(spec, node)
+    claimed_by = claimants(node, drivers, workload)
+    if spec.driver.use_nvidia_driver_crd and workload != "vm-passthrough":
+        deploy_key = "driver" if workload == "container" else "vgpu-manager"
+        owner = ownership_problem(claimed_by, drivers, deploy_key) or drivers[claimed_by[0]]
     annotations = {
-        names.UPGRADE_ENABLED: _upgrade_annotation(spec, node, owner),
+        names.UPGRADE_ENABLED: _upgrade_annotation(spec, node, owner) if workload == "container" else None,
         names.NO_GPU_SINCE: since.strftime(names.TIME_FORMAT) if since else None,
     }
     if node.is_discovered:
         annotations[names.DISCOVERED] = found.annotation()
     placement, problems = None, tuple[Problem, ...]()
-    if node.labels.get(names.DEPLOY_OPERANDS) == "false":
+    if node.labels.get(names.DEPLOY_OPERANDS) == "false" or not _is_selected(spec, node):
         labels = dict(_switched_off(node))
     else:
-        deploy = _deploy_labels(node)
+        deploy = deploy_labels(spec, node, workload)
         placement, problems = place(spec, node, found, deploy, owner)
-        labels = {**deploy, **_pool_labels(spec, node, placement, deploy), **_mig_config(spec, node)}
+        labels = {**deploy, **_pool_labels(spec, node, placement, deploy)}
+        labels |= _mig_config(spec, node) if workload == "container" else {}
         if not isinstance(owner, Problem):
             labels[names.DRIVER_OWNER] = owner.name if owner else None
     return NodePlan(
@@ -124,9 +113,16 @@ def _serve(spec: PolicySpec, node: Node, since: datetime | None, grace: timedelt
         annotations=_differing(annotations, node.annotations),
         has_gpu=True,
         placement=placement,
-        problems=(*problems, *_discovery_warning(node, since, grace)),
+        problems=(*problems, *_discovery_warning(node, since, grace), *_workload_warning(spec, node, workload)),
         revisit_at=since + grace if since else None,
         claimants=tuple(claimed_by),
+    )
+
+
+def _is_selected(spec: PolicySpec, node: Node) -> bool:
+    selector = spec.daemonsets.node_selector
+    return all(
+        ("true" if key == names.GPU_PRESENT else node.labels.get(key)) == value for key, value in selector.items()
     )
 
 
@@ -139,23 +135,17 @@ def _upgrade_annotation(spec: PolicySpec, node: Node, owner: DriverResource | Pr
     return "true" if spec.driver.enabled and (driver.upgrade_policy.auto_upgrade or is_unsaid or is_under_way) else None
 
 
-def _deploy_labels(node: Node) -> Changes:
-    # The driver manager writes an empty value for a key that it found absent.
-    labels: dict[str, str | None] = {key: node.labels.get(key) or "true" for key in _CONTAINER_LABELS}
-    if _MIG_MANAGER not in node.labels and node.is_mig_capable:
-        labels[_MIG_MANAGER] = "true"
-    return labels | {key: None for key in _OTHER_LABELS if node.labels.get(key) == "true"}
-
-
 def _pool_labels(spec: PolicySpec, node: Node, placement: Placement, deploy: Changes) -> Changes:
     """A node that cannot be placed keeps the pool that it has, and with it its running pod."""
     labels: dict[str, str | None] = {names.INJECTION: placement.injection and placement.injection.value}
+    vgpu = placement.vgpu_manager
     for key, pool, wanted in (
-        (names.DRIVER_POOL, placement.driver, wants_driver(spec, deploy)),
-        (names.TOOLKIT_POOL, placement.toolkit, wants_toolkit(spec, deploy)),
+        (names.DRIVER_POOL, placement.driver.name if placement.driver else None, wants_driver(spec, deploy)),
+        (names.TOOLKIT_POOL, placement.toolkit.pool if placement.toolkit else None, wants_toolkit(spec, deploy)),
+        (names.VGPU_POOL, vgpu.name if vgpu else None, wants_vgpu_manager(spec, deploy)),
     ):
         if pool or not wanted:
-            labels[key] = pool.name if pool else None
+            labels[key] = pool
     if placement.driver and names.DRIVER_POOL in node.labels:
         # A move restarts the driver, so it is an upgrade's to make.
         del labels[names.DRIVER_POOL]
@@ -178,6 +168,19 @@ def _discovery_warning(node: Node, since: datetime | None, grace: timedelta) -> 
         cause = "The node has no labels from Node Feature Discovery. Its stack stays as it is."
         return [Problem("DiscoveryMissing", cause, "Check that the NFD worker runs on the node.", warning=True)]
     return []
+
+
+def _workload_warning(spec: PolicySpec, node: Node, workload: str) -> list[Problem]:
+    given = node.labels.get(names.WORKLOAD) or workload
+    if given == workload:
+        return []
+    cause = f"The label {names.WORKLOAD}={given} has no effect, and the node serves {workload} workloads."
+    cure = (
+        f"Use one of {', '.join(names.WORKLOADS)}."
+        if spec.sandbox_workloads.enabled
+        else "Set spec.sandboxWorkloads.enabled."
+    )
+    return [Problem("WorkloadLabelIgnored", cause, cure, warning=True)]
 
 
 def _differing(wanted: Changes, current: Mapping[str, str]) -> Changes:

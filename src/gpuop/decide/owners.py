@@ -11,7 +11,8 @@ from gpuop.model.problems import Problem
 _PASSING_LABELS = (names.NFD, "nvidia.com/")
 
 
-def claimants(node: Node, drivers: Mapping[str, DriverResource]) -> list[str]:
+def claimants(node: Node, drivers: Mapping[str, DriverResource], workload: str) -> list[str]:
+    drivers = {name: driver for name, driver in drivers.items() if driver.workload == workload}
     labels, current = node.labels, drivers.get(node.labels.get(names.DRIVER_OWNER, ""))
 
     def selects(driver: DriverResource) -> bool:
@@ -24,13 +25,13 @@ def claimants(node: Node, drivers: Mapping[str, DriverResource]) -> list[str]:
     return sorted(chosen or (name for name, driver in drivers.items() if driver.is_default))
 
 
-def ownership_problem(claimed_by: list[str], drivers: Mapping[str, DriverResource]) -> Problem | None:
+def ownership_problem(claimed_by: list[str], drivers: Mapping[str, DriverResource], deploy_key: str) -> Problem | None:
     keeps = "It keeps the driver that it has."
     if len(claimed_by) > 1:
         cause = f"The NVIDIADrivers {' and '.join(claimed_by)} all claim the node. {keeps}"
         return Problem("ConflictingNodeSelector", cause, "Narrow their nodeSelectors, and mark only one as default.")
     if not claimed_by:
-        cure = f"Select it, mark an NVIDIADriver as default, or label the node {names.DEPLOY}driver=false."
+        cure = f"Select it, mark an NVIDIADriver as default, or label the node {names.DEPLOY}{deploy_key}=false."
         return Problem("NoDriverSelected", f"No NVIDIADriver selects the node. {keeps}", cure)
     if drivers[claimed_by[0]].policy is None:
         cure = f"See: kubectl describe nvidiadriver {claimed_by[0]}"

@@ -57,6 +57,10 @@ def wants_toolkit(spec: PolicySpec, deploy: Mapping[str, str | None]) -> bool:
     return spec.toolkit.enabled and _is_on(deploy.get(names.DEPLOY + "container-toolkit"))
 
 
+def wants_vgpu_manager(spec: PolicySpec, deploy: Mapping[str, str | None]) -> bool:
+    return spec.runs_vgpu_managers and _is_on(deploy.get(names.DEPLOY + "vgpu-manager"))
+
+
 def place(
     spec: PolicySpec,
     node: Node,
@@ -68,9 +72,11 @@ def place(
     runtime = _runtime(node)
     problems = []
     driver = toolkit = injection = None
-    if wants_driver(spec, deploy):
+    is_vgpu_host = wants_vgpu_manager(spec, deploy)
+    if wants_driver(spec, deploy) or is_vgpu_host:
         own = owner if isinstance(owner, DriverResource) else None
-        pool = owner if isinstance(owner, Problem) else _driver_pool((own and own.policy) or spec, node, found, runtime)
+        precompiled = ((own and own.policy) or spec).driver.use_precompiled and not is_vgpu_host
+        pool = owner if isinstance(owner, Problem) else _driver_pool(precompiled, node, found, runtime)
         if isinstance(pool, Problem):
             problems.append(pool)
         else:
@@ -88,22 +94,24 @@ def place(
             )
     if not spec.cdi.enabled:
         injection = Injection.HOOK if runtime == runtimes.CRIO else Injection.RUNTIME_CLASS
-    return Placement(driver, toolkit, injection), tuple(problems)
+    return Placement(vgpu_manager=driver) if is_vgpu_host else Placement(driver, toolkit, injection), tuple(problems)
 
 
 def _runtime(node: Node) -> runtimes.Runtime | None:
     name = node.runtime.partition(":")[0]
+    if name == runtimes.CONTAINERD.name:
+        return runtimes.BY_DISTRIBUTION.get(node.distribution, runtimes.CONTAINERD)
     if name:
         return runtimes.BY_KUBELET_NAME.get(name)
     # A kubelet that cannot reach its runtime reports no name.
     labels = node.labels
     if "-crio" in labels.get(names.DRIVER_POOL, "") or labels.get(names.INJECTION) == Injection.HOOK:
         return runtimes.CRIO
-    return runtimes.BY_NAME.get(labels.get(names.TOOLKIT_POOL, ""), runtimes.CONTAINERD)
+    return runtimes.BY_POOL.get(labels.get(names.TOOLKIT_POOL, ""), runtimes.CONTAINERD)
 
 
 def _driver_pool(
-    spec: PolicySpec, node: Node, found: Discovered, runtime: runtimes.Runtime | None
+    precompiled: bool, node: Node, found: Discovered, runtime: runtimes.Runtime | None
 ) -> DriverPool | Problem:
     if not found.os:
         return Problem(
@@ -118,7 +126,7 @@ def _driver_pool(
             f"Use one of {', '.join(SYSTEMS)}, or {_HOST_DRIVER}.",
         )
     tag = os_tag(found.os, found.version)
-    if not spec.driver.use_precompiled:
+    if not precompiled:
         return DriverPool(found.os, tag, SYSTEMS[found.os].entitlements_optional and runtime == runtimes.CRIO)
     # NFD writes the kernel version with the same replacements.
     kernel = found.kernel or re.sub(r"[^-\w.]", "_", node.kernel, flags=re.ASCII).strip("-_.")

@@ -17,6 +17,11 @@ def settled_by(daemonsets: Collection[Manifest], running: Mapping[str, int]) -> 
         injection=_injection(daemonsets),
         gate_images={template: image for template, _, image in (each.partition(" ") for each in records if each)},
         versions=_versions(daemonsets, running),
+        vgpu_pools={
+            pool: names.POOL not in each["metadata"]["labels"]
+            for each in daemonsets
+            if (pool := each["spec"]["template"]["spec"].get("nodeSelector", {}).get(names.VGPU_POOL))
+        },
     )
 
 

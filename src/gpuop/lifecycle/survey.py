@@ -46,6 +46,11 @@ class Survey:
             raise CannotAdopt(
                 *(f"ClusterPolicy {policy['metadata']['name']}: {each}" for each in error.messages)
             ) from None
+        if spec.sandbox_workloads.enabled:
+            raise CannotAdopt(
+                "sandboxWorkloads is enabled, and a takeover would restart the VFIO and vGPU managers, which takes the "
+                "GPUs from running virtual machines; stop those, uninstall NVIDIA's operator and install gpuop"
+            )
         drivers = read_drivers(await client.list_served(DRIVERS), spec)
         if mistakes := [f"NVIDIADriver {name}: {each}" for name, it in drivers.items() for each in it.mistakes]:
             raise CannotAdopt(*mistakes)

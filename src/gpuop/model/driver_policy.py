@@ -24,7 +24,11 @@ class ByOs(Block):
         return self.by_os.get(os_tag, self.by_os.get(os_id, plain))
 
 
-class RepoConfig(ByOs):
+class Mirrors(ByOs):
+    exclusive: bool = Field(False, description="The ConfigMap's repositories replace those of the image.")
+
+
+class RepoConfig(Mirrors):
     config_map_name: Name = ""
 
 

@@ -10,8 +10,10 @@ from gpuop.model import names
 from gpuop.model.driver_policy import DriverSettings
 from gpuop.model.fields import mistakes
 from gpuop.model.nvidia_driver import NvidiaDriverSpec
-from gpuop.model.policy import InvalidPolicy, PolicySpec, parse_spec
+from gpuop.model.policy import InvalidPolicy, PolicySpec, VgpuManager, parse_spec
 
+_HOST_MANAGER = "vgpu-host-manager"
+_NOT_FOR_A_HOST_MANAGER = ("gdrcopy", "gds", "rdma", "usePrecompiled", "virtualTopologyConfig")
 _BUILT_IN_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
 
 
@@ -24,17 +26,24 @@ class DriverResource:
     """None if it is invalid. It keeps its nodes then, and they keep their driver."""
     mistakes: tuple[str, ...] = ()
     has_node_affinity: bool = False
+    workload: str = "container"
+    """The type of the nodes that it can serve."""
 
     @classmethod
     def read(cls, name: str, given: Any, cluster: PolicySpec) -> Self:
+        raw = given if isinstance(given, dict) else {}
+        workload = "vm-vgpu" if raw.get("driverType") == _HOST_MANAGER else "container"
         try:
             spec = parse_driver_spec(given)
             if len(name) > 63:
                 raise InvalidPolicy([((), "the name goes in a node label, so it may have at most 63 characters")])
-            return cls(name, spec.node_selector, spec.default, _as_policy(spec, cluster), (), bool(spec.node_affinity))
+            if workload == "vm-vgpu" and not cluster.sandbox_workloads.enabled:
+                raise InvalidPolicy([(("driverType",), "needs sandboxWorkloads.enabled in the ClusterPolicy")])
+            policy = _as_policy(spec, cluster)
+            return cls(name, spec.node_selector, spec.default, policy, (), bool(spec.node_affinity), workload)
         except InvalidPolicy as error:
-            raw = given if isinstance(given, dict) else {}
-            return cls(name, raw.get("nodeSelector") or {}, bool(raw.get("default")), None, tuple(error.messages))
+            selector, is_default = raw.get("nodeSelector") or {}, bool(raw.get("default"))
+            return cls(name, selector, is_default, None, tuple(error.messages), workload=workload)
 
 
 def parse_driver_spec(given: Any) -> NvidiaDriverSpec:
@@ -46,8 +55,10 @@ def parse_driver_spec(given: Any) -> NvidiaDriverSpec:
         raise InvalidPolicy([(("nodeSelector",), "the default takes the nodes that no other selects; remove this")])
     if names.DRIVER_OWNER in spec.node_selector:
         raise InvalidPolicy([(("nodeSelector",), f"may not use {names.DRIVER_OWNER}, which it decides")])
-    if spec.driver_type == "vgpu-host-manager":
-        raise InvalidPolicy([(("driverType",), "vgpu-host-manager is not supported yet")])
+    if spec.driver_type == _HOST_MANAGER:
+        given = spec.model_dump(by_alias=True, exclude_defaults=True)
+        if refused := [key for key in _NOT_FOR_A_HOST_MANAGER if given.get(key)]:
+            raise InvalidPolicy([((key,), f"does not apply to a {_HOST_MANAGER}; remove it") for key in refused])
     return spec
 
 
@@ -61,7 +72,10 @@ def _as_policy(spec: NvidiaDriverSpec, cluster: PolicySpec) -> PolicySpec:
             "secretName": spec.licensing_config.secret_name,
             "nlsEnabled": spec.licensing_config.nls_enabled,
         },
-        "repoConfig": {"configMapName": spec.repo_config.name, "byOS": spec.repo_config.by_os},
+        "repoConfig": {
+            "configMapName": spec.repo_config.name,
+            **spec.repo_config.model_dump(by_alias=True, exclude={"name"}),
+        },
         "upgradePolicy": spec.upgrade_policy.model_dump(by_alias=True),
         "virtualTopology": {"config": spec.virtual_topology_config.name},
     }
@@ -72,7 +86,12 @@ def _as_policy(spec: NvidiaDriverSpec, cluster: PolicySpec) -> PolicySpec:
     }
     daemonsets["labels"] = {k: v for k, v in spec.labels.items() if not k.startswith("app.kubernetes.io/")}
     daemonsets["tolerations"] = [_BUILT_IN_TOLERATION, *given.get("tolerations", ())]
+    daemonsets["nodeSelector"] = cluster.daemonsets.node_selector
+    as_vgpu_manager = {
+        field.alias: driver[field.alias] for field in VgpuManager.model_fields.values() if field.alias in driver
+    } | {"driverManager": driver.get("manager")}
     return parse_spec(
         {"driver": driver, "daemonsets": daemonsets, "gds": given.get("gds"), "gdrcopy": given.get("gdrcopy")}
+        | {"vgpuManager": as_vgpu_manager if spec.driver_type == _HOST_MANAGER else None}
         | cluster.model_dump(by_alias=True, include={"host_paths", "image_pull_secrets", "registry", "startup_taint"})
     )

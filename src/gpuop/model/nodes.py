@@ -42,6 +42,7 @@ class Node:
     """Whoever changes the field becomes its owner, so a cordon of ours that was lifted and placed again shows here."""
     offers_gpus: bool = False
     runtime: str = ""
+    kubelet: str = ""
     kernel: str = ""
     architecture: str = ""
     resource_version: str = field(default="", compare=False)
@@ -70,6 +71,7 @@ class Node:
             cordoned_by_others=cordoned and bool(cordon_owners(manifest) - {names.FIELD_MANAGER}),
             offers_gpus=any(gpu_counts(status.get("allocatable") or {}).values()),
             runtime=sys.intern(info.get("containerRuntimeVersion", "")),
+            kubelet=sys.intern(info.get("kubeletVersion", "")),
             kernel=sys.intern(info.get("kernelVersion", "")),
             architecture=sys.intern(info.get("architecture", "")),
             resource_version=metadata.get("resourceVersion", ""),
@@ -84,6 +86,15 @@ class Node:
         return any(
             "10de" in key and value == "true" and _NVIDIA_GPU.fullmatch(key) for key, value in self.labels.items()
         )
+
+    @property
+    def distribution(self) -> str:
+        """The Kubernetes distribution whose own containerd the node runs, if it shows one."""
+        if self.labels.get("microk8s.io/cluster") == "true":
+            return "microk8s"
+        found = re.search(r"\+(k3s|rke2|k0s)", self.kubelet)
+        # Rancher marks its builds of containerd. Without the mark, the node was pointed at the system's.
+        return found[1] if found and (found[1] == "k0s" or "k3s" in self.runtime) else ""
 
     @property
     def is_mig_capable(self) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gpuop.model.driver_policy import ByOs, DriverSettings, DriverSidecar, UpgradePolicy
+from gpuop.model.driver_policy import DriverSettings, DriverSidecar, Mirrors, UpgradePolicy
 from gpuop.model.fields import Annotations, Block, Labels, Name, Passthrough
 from gpuop.model.pod_fields import PodSecurityContext, Toleration
 from gpuop.model.policy_blocks import Named
@@ -14,7 +14,7 @@ class Licensing(Block):
     nls_enabled: bool = True
 
 
-class Repositories(ByOs):
+class Repositories(Mirrors):
     name: Name = ""
 
 

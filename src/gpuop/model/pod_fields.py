@@ -2,9 +2,20 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from gpuop.model.fields import Block, EnvName, LabelKey, LabelValue, Quantity, Text
+from gpuop.model.fields import (
+    Annotations,
+    Block,
+    EnvName,
+    LabelKey,
+    Labels,
+    LabelValue,
+    Name,
+    Passthrough,
+    Quantity,
+    Text,
+)
 from gpuop.model.names import Manifest
 
 
@@ -13,9 +24,71 @@ class PodBlock(Block):
         return self.model_dump(by_alias=True, exclude_defaults=True)
 
 
+class KeyRef(PodBlock):
+    name: Name
+    key: Text
+    optional: bool | None = None
+
+
+class FieldRef(PodBlock):
+    api_version: Text = ""
+    field_path: Text
+
+
+class ResourceFieldRef(PodBlock):
+    container_name: Text = ""
+    divisor: Quantity | None = None
+    resource: Text
+
+
+class EnvSource(PodBlock):
+    config_map_key_ref: KeyRef | None = None
+    field_ref: FieldRef | None = None
+    resource_field_ref: ResourceFieldRef | None = None
+    secret_key_ref: KeyRef | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if len(self.manifest()) != 1:
+            raise ValueError("give exactly one of configMapKeyRef, fieldRef, resourceFieldRef and secretKeyRef")
+        return self
+
+
 class EnvVar(PodBlock):
     name: EnvName
     value: Text = ""
+    value_from: EnvSource | None = None
+
+    @model_validator(mode="after")
+    def _has_one_value(self) -> Self:
+        if self.value and self.value_from:
+            raise ValueError("give value or valueFrom, not both")
+        return self
+
+
+class PodMetadata(PodBlock):
+    annotations: Annotations = {}
+    labels: Labels = {}
+
+
+class PodPatch(PodBlock):
+    metadata: PodMetadata = PodMetadata()
+    spec: Passthrough = {}
+
+    @field_validator("spec")
+    @classmethod
+    def _can_be_merged(cls, spec: Manifest) -> Manifest:
+        """The API server checks the rest, and status repeats what it says."""
+        for key in ("containers", "initContainers", "volumes", "tolerations"):
+            entries = spec.get(key, [{"name": "-"}])
+            if not (entries and isinstance(entries, list) and all(isinstance(each, dict) for each in entries)):
+                raise ValueError(f"{key} should be a list of one or more mappings")
+            if key != "tolerations" and not all(isinstance(each.get("name"), str) for each in entries):
+                raise ValueError(f"each entry of {key} needs a name")
+        for key in ("affinity", "nodeSelector"):
+            if not isinstance(spec.get(key, {}), dict):
+                raise ValueError(f"{key} should be a mapping")
+        return spec
 
 
 class Resources(PodBlock):

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationError
 
+from gpuop.model import names
 from gpuop.model.driver_policy import Driver, DriverSidecar
 from gpuop.model.fields import (
     Annotations,
@@ -20,13 +21,14 @@ from gpuop.model.fields import (
     default_if_empty,
     mistakes,
 )
-from gpuop.model.pod_fields import PodSecurityContext, Toleration
+from gpuop.model.pod_fields import PodPatch, PodSecurityContext, Toleration
 from gpuop.model.policy_blocks import (
     DriverManager,
     Image,
     Named,
     OffByDefault,
     OnByDefault,
+    Patchable,
     Program,
     ServiceMonitor,
     ServiceSettings,
@@ -56,6 +58,7 @@ class RollingUpdate(Block):
 class DaemonSets(Block):
     annotations: Annotations = {}
     labels: Labels = {}
+    node_selector: Labels = Field({}, description="Operands run only on the GPU nodes that have these labels.")
     pod_security_context: PodSecurityContext = PodSecurityContext()
     priority_class_name: Name = ""
     tolerations: list[Toleration] = []
@@ -95,7 +98,7 @@ def _is_a_size(given: str) -> str:
     return given
 
 
-class Mps(Block):
+class Mps(Patchable):
     root: Annotated[HostPath, default_if_empty(MPS_ROOT)] = MPS_ROOT
     shm_size: Annotated[Quantity, AfterValidator(_is_a_size)] | None = Field(
         None, description="Size of the MPS shared memory, with nodePrograms native. Unset: half of the node's memory."
@@ -107,7 +110,7 @@ class DevicePlugin(OnByDefault):
     mps: Mps = Mps()
 
 
-class Discovery(Block):
+class Discovery(Patchable):
     builtin: bool = Field(False, description="Run gpuop's own node discovery, in place of Node Feature Discovery.")
 
 
@@ -152,6 +155,7 @@ class Validator(Program):
     cuda: WithEnv = WithEnv()
     driver: WithEnv = WithEnv()
     plugin: WithEnv = WithEnv()
+    sandbox_pod_patch: PodPatch = Field(PodPatch(), description="As podPatch, for the sandbox validator.")
     toolkit: WithEnv = WithEnv()
     vfio_pci: WithEnv = Field(WithEnv(), alias="vfioPCI")
     vgpu_devices: WithEnv = WithEnv()
@@ -242,6 +246,10 @@ class PolicySpec(Block):
     vgpu_device_manager: VgpuDeviceManager = VgpuDeviceManager()
     vgpu_manager: VgpuManager = VgpuManager()
 
+    @property
+    def runs_vgpu_managers(self) -> bool:
+        return self.sandbox_workloads.enabled and (self.vgpu_manager.enabled or self.driver.use_nvidia_driver_crd)
+
 
 class InvalidPolicy(Exception):
     def __init__(self, found: list[tuple[FieldPath, str]]) -> None:
@@ -288,8 +296,8 @@ def _refusals(spec: PolicySpec) -> list[tuple[FieldPath, str, bool]]:
             spec.daemonsets.rolling_update.max_unavailable in (0, "0%", "00%"),
         ),
         (
-            ("sandboxWorkloads", "enabled"),
-            "KubeVirt and Kata workloads are not supported yet; turn this off",
-            spec.sandbox_workloads.enabled,
+            ("daemonsets", "nodeSelector"),
+            f"may not use {names.DEPLOY}* or gpuop.io/*, which it decides",
+            any(key.startswith((names.DEPLOY, "gpuop.io/")) for key in spec.daemonsets.node_selector),
         ),
     ]

@@ -2,8 +2,10 @@
 
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from gpuop.model.fields import Block, Duration, ImagePart, Labels, Name, Text, default_if_empty
-from gpuop.model.pod_fields import EnvVar, PodBlock, Resources
+from gpuop.model.pod_fields import EnvSource, EnvVar, PodBlock, PodPatch, Resources
 
 
 class Image(Block):
@@ -18,15 +20,19 @@ class WithEnv(Block):
     env: list[EnvVar] = []
 
     @property
-    def variables(self) -> dict[str, str]:
-        return {variable.name: variable.value for variable in self.env}
+    def variables(self) -> dict[str, str | EnvSource]:
+        return {variable.name: variable.value_from or variable.value for variable in self.env}
 
 
 class DriverManager(Image, WithEnv):
     pass
 
 
-class Program(Image, WithEnv):
+class Patchable(Block):
+    pod_patch: PodPatch = Field(PodPatch(), description="A patch over the pod template. Lists are merged by name.")
+
+
+class Program(Image, WithEnv, Patchable):
     args: list[Text] = []
     resources: Resources = Resources()
     host_network: bool = False

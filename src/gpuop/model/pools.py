@@ -52,3 +52,4 @@ class Placement:
     driver: DriverPool | None = None
     toolkit: Runtime | None = None
     injection: Injection | None = None
+    vgpu_manager: DriverPool | None = None

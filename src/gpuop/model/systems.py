@@ -11,6 +11,8 @@ class PackageManager:
     repo_suffixes: tuple[str, ...]
     cert_dir: str
     cert_suffixes: tuple[str, ...] = ("",)
+    repo_file: str = ""
+    """A further list of repositories, outside the directory."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +36,12 @@ class System:
 
 
 APT = PackageManager(
-    "apt", "/etc/apt/sources.list.d", (".list", ".sources"), "/usr/local/share/ca-certificates", (".crt",)
+    "apt",
+    "/etc/apt/sources.list.d",
+    (".list", ".sources"),
+    "/usr/local/share/ca-certificates",
+    (".crt",),
+    "/etc/apt/sources.list",
 )
 DNF = PackageManager("dnf", "/etc/yum.repos.d", (".repo",), "/etc/pki/ca-trust/extracted/pem")
 ZYPPER = PackageManager("zypper", "/etc/zypp/repos.d", (".repo",), "/etc/pki/trust/anchors")

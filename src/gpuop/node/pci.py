@@ -13,6 +13,12 @@ def attribute(bus_id: str, name: str) -> str:
     return read_text(local(_DEVICES) / bus_id / name).strip()
 
 
+def link(bus_id: str, name: str) -> str:
+    """The name of what one of a device's links, such as its driver, points at."""
+    path = local(_DEVICES) / bus_id / name
+    return path.resolve().name if path.is_symlink() else ""
+
+
 def bus_ids() -> list[str]:
     return sorted(path.name for path in local(_DEVICES).glob("*"))
 

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 
 from gpuop.model.names import Manifest
-from gpuop.model.pod_fields import Resources
+from gpuop.model.pod_fields import EnvSource, Resources
 from gpuop.operands.mounts import Mount
 from gpuop.operands.site import Source
 
@@ -20,7 +20,7 @@ NODE_NAME = PodField("spec.nodeName")
 NAMESPACE = PodField("metadata.namespace")
 POD_NAME = PodField("metadata.name")
 
-Env = Mapping[str, str | PodField]
+Env = Mapping[str, str | PodField | EnvSource]
 
 PRIVILEGED: Manifest = {"privileged": True}
 # Level s0 lets other containers read the files that this one leaves on the host.
@@ -64,7 +64,9 @@ class Container:
         )
 
 
-def _variable(name: str, value: str | PodField) -> Manifest:
+def _variable(name: str, value: str | PodField | EnvSource) -> Manifest:
+    if isinstance(value, EnvSource):
+        return {"name": name, "valueFrom": value.manifest()}
     if isinstance(value, PodField):
         return {"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": value.path}}}
     return {"name": name, "value": value}
@@ -91,4 +93,8 @@ def shell(*scripts: str) -> list[str]:
 
 
 def on_stop(script: str) -> Manifest:
-    return {"lifecycle": {"preStop": {"exec": {"command": shell(script)}}}}
+    return run_on_stop(*shell(script))
+
+
+def run_on_stop(*command: str) -> Manifest:
+    return {"lifecycle": {"preStop": {"exec": {"command": list(command)}}}}

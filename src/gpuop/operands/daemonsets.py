@@ -23,6 +23,7 @@ class DaemonSet:
     containers: Sequence[Container]
     init: Sequence[Container] = ()
     pool: str = ""
+    selects_by: str = "app"
     selector: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     pod_annotations: Mapping[str, str] = field(default_factory=dict)
@@ -34,7 +35,7 @@ class DaemonSet:
 
     def manifest(self, site: Site) -> Manifest:
         shared = site.spec.daemonsets
-        selector = {"app": self.app, **self.selector} | ({names.POOL: self.pool} if self.pool else {})
+        selector = {self.selects_by: self.app, **self.selector} | ({names.POOL: self.pool} if self.pool else {})
         user_labels = {k: v for k, v in shared.labels.items() if not k.startswith("gpuop.io/")}
         user_pod_labels = {k: v for k, v in user_labels.items() if k not in _RESERVED_POD_LABELS}
         template_metadata = {
@@ -76,9 +77,13 @@ class DaemonSet:
 
         tolerations = [each.manifest() for each in shared.tolerations] or [GPU_TOLERATION]
         startup = [{"key": site.spec.startup_taint, "operator": "Exists"}] if site.spec.startup_taint else []
+        if self.deploy_key:
+            chosen = {**shared.node_selector, names.DEPLOY + self.deploy_key: "true"}
+        else:
+            # Discovery cannot wait for the labels that come of its own work.
+            chosen = {k: v for k, v in shared.node_selector.items() if not k.startswith((names.NFD, "nvidia.com/"))}
         required = {
-            "nodeSelector": ({names.DEPLOY + self.deploy_key: "true"} if self.deploy_key else {})
-            | {**self.node_selector},
+            "nodeSelector": chosen | {**self.node_selector},
             "tolerations": tolerations + startup,
             "priorityClassName": shared.priority_class_name or "system-node-critical",
             "serviceAccountName": self.account,
@@ -105,8 +110,8 @@ def with_gpu_access(site: Site, daemonset: DaemonSet, container: str = "") -> It
     """The manifests of a DaemonSet whose container needs the driver injected by the runtime."""
     runtime_class = site.spec.operator.runtime_class
     if site.spec.cdi.nri_plugin_enabled:
-        key = f"nvidia.cdi.k8s.io/container.{container or daemonset.containers[0].name}"
-        annotations = {**daemonset.pod_annotations, key: "management.nvidia.com/gpu=all"}
+        key = names.NRI_DEVICES + (container or daemonset.containers[0].name)
+        annotations = {**daemonset.pod_annotations, key: names.ALL_GPUS}
         yield replace(daemonset, pod_annotations=annotations).manifest(site)
     elif site.spec.cdi.enabled:
         yield _with_runtime_class(daemonset, runtime_class).manifest(site)

@@ -8,10 +8,9 @@ from gpuop.model.ignored import ignored_in
 from gpuop.model.names import Manifest
 from gpuop.model.pod_fields import ProbeTiming
 from gpuop.model.pools import DriverPool
-from gpuop.operands import driver_files, driver_sidecars, mounts
+from gpuop.operands import driver_files, driver_manager, driver_sidecars, mounts
 from gpuop.operands.access import READ, account, rule
 from gpuop.operands.containers import (
-    NAMESPACE,
     NODE_NAME,
     PRIVILEGED_SHARING,
     Container,
@@ -23,7 +22,8 @@ from gpuop.operands.containers import (
 from gpuop.operands.daemonsets import DaemonSet
 from gpuop.operands.driver_versions import with_settled_versions
 from gpuop.operands.mounts import BIDIRECTIONAL, CREATE, FROM_HOST, host
-from gpuop.operands.site import Parts, Site, unless
+from gpuop.operands.pod_patches import patched
+from gpuop.operands.site import Parts, Site, Withheld, unless
 
 ACCOUNT = "nvidia-driver"
 APP = "nvidia-driver-daemonset"
@@ -57,11 +57,13 @@ def build(site: Site) -> Parts:
         spec = (site.drivers[pool.owner].policy if pool.owner else None) or site.spec
         own_site, versions = with_settled_versions(replace(site, spec=spec), pool)
         yield from driver_files.warnings(own_site, pool)
-        manifest = _daemonset(own_site, pool).manifest(own_site)
-        template = manifest["spec"]["template"]
+        part = unless(driver_files.missing(own_site, pool), _daemonset(own_site, pool).manifest(own_site))
+        setting = f"NVIDIADriver {pool.owner}: spec.podPatch" if pool.owner else "spec.driver.podPatch"
+        part = patched(own_site, part, spec.driver.pod_patch, setting)
+        template = (part.manifest if isinstance(part, Withheld) else part)["spec"]["template"]
         template["metadata"]["annotations"][names.VERSIONS] = versions
         template["metadata"]["annotations"][names.TEMPLATE] = names.fingerprint(json.dumps(template, sort_keys=True))
-        yield unless(driver_files.missing(own_site, pool), manifest)
+        yield part
 
 
 def _daemonset(site: Site, pool: DriverPool) -> DaemonSet:
@@ -100,27 +102,16 @@ def _rdma_env(site: Site) -> dict[str, str]:
 
 def _manager(site: Site) -> Container:
     spec = site.spec.driver
-    return Container(
-        name="k8s-driver-manager",
-        source=site.source(spec.manager, images.DRIVER_MANAGER),
-        resources=spec.resources,
-        command=["driver-manager"],
-        args=["uninstall_driver"],
-        env={
-            "NODE_NAME": NODE_NAME,
-            "OPERATOR_NAMESPACE": NAMESPACE,
-            "NVIDIA_VISIBLE_DEVICES": "void",
-            "ENABLE_GPU_POD_EVICTION": "true",
-            "ENABLE_AUTO_DRAIN": "false",
-            "DRAIN_USE_FORCE": "false",
-            "DRAIN_POD_SELECTOR_LABEL": "",
-            "DRAIN_TIMEOUT_SECONDS": "0s",
-            "DRAIN_DELETE_EMPTYDIR_DATA": "false",
-            **_rdma_env(site),
-            **spec.manager.variables,
-        },
-        mounts=[mounts.run_nvidia(BIDIRECTIONAL), mounts.host_root(site), mounts.host_sys(), mounts.MELLANOX],
-    )
+    env = {
+        "ENABLE_GPU_POD_EVICTION": "true",
+        "ENABLE_AUTO_DRAIN": "false",
+        "DRAIN_USE_FORCE": "false",
+        "DRAIN_POD_SELECTOR_LABEL": "",
+        "DRAIN_TIMEOUT_SECONDS": "0s",
+        "DRAIN_DELETE_EMPTYDIR_DATA": "false",
+        **_rdma_env(site),
+    }
+    return driver_manager.container(site, spec.manager, spec.resources, env, mounts.MELLANOX)
 
 
 def _driver(site: Site, pool: DriverPool) -> Container:
@@ -160,8 +151,7 @@ def _driver(site: Site, pool: DriverPool) -> Container:
             ),
             mounts.MELLANOX,
             host("host-sys-devices-system", "/sys/devices/system", type="Directory"),
-            host("firmware-search-path", "/sys/module/firmware_class/parameters/path"),
-            host("nv-firmware", "/run/nvidia/driver/lib/firmware", at="/lib/firmware", type=CREATE),
+            *mounts.FIRMWARE,
             *driver_files.package_sources(site, pool),
             *driver_files.module_parameters(site),
             *driver_files.vgpu_guest(site),
@@ -195,7 +185,11 @@ def _digest(site: Site, pool: DriverPool) -> str:
         {
             "image": each.source.image,
             "args": list(each.args),
-            "env": {name: value for name, value in each.env.items() if isinstance(value, str)},
+            "env": {
+                name: value if isinstance(value, str) else value.manifest()
+                for name, value in each.env.items()
+                if not isinstance(value, PodField)
+            },
             "envFrom": each.extra.get("envFrom", []),
             "mounts": {
                 mount.path: [source for key, source in mount.volume.items() if key != "name"]
@@ -203,7 +197,15 @@ def _digest(site: Site, pool: DriverPool) -> str:
                 if not mount.volume["name"].startswith(driver_files.PACKAGE_SOURCE_VOLUMES)
             },
         }
+        | _patched_into(site, each)
         for each in containers
     ]
     parameters = site.config_maps.get(site.spec.driver.kernel_module_config.name)
     return names.fingerprint(json.dumps([installs, parameters and parameters.digest], sort_keys=True))
+
+
+def _patched_into(site: Site, container: Container) -> Manifest:
+    """What a podPatch changes of how a container installs. A mount does not count: a signing key builds no driver."""
+    patches = [each for each in site.spec.driver.pod_patch.spec.get("containers", ()) if each["name"] == container.name]
+    keys = ("image", "command", "args", "env", "envFrom")
+    return {f"patch {key}": each[key] for each in patches for key in keys if key in each}

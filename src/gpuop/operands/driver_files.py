@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpuop.model.names import Manifest
 from gpuop.model.pools import DriverPool
 from gpuop.model.problems import Problem
+from gpuop.model.systems import PackageManager
 from gpuop.operands.mounts import Mount, config_map_volume, file, host
 from gpuop.operands.site import Site
 
@@ -23,7 +24,7 @@ def _repo_and_cert(site: Site, pool: DriverPool) -> tuple[str, str]:
     return (repos.pick(pool.os_tag, pool.os_id, repos.config_map_name), certs.pick(pool.os_tag, pool.os_id, certs.name))
 
 
-def _every_key(site: Site, volume: str, config_map: str, directory: str) -> list[Mount]:
+def every_key(site: Site, volume: str, config_map: str, directory: str) -> list[Mount]:
     return [file(config_map_volume(volume, config_map), key, directory) for key in site.keys_of(config_map)]
 
 
@@ -34,10 +35,12 @@ def package_sources(site: Site, pool: DriverPool) -> list[Mount]:
         modules = host("lib-modules", "/lib/modules", at="/run/host/lib/modules", type="Directory", read_only=True)
         return [modules] if system.precompiled_needs_host_modules else []
     repos, certs = _repo_and_cert(site, pool)
-    replaced = system.entitlements_optional and (repos or pool.runtime_mounts_entitlements)
+    is_exclusive = repos and site.spec.driver.repo_config.exclusive
+    replaced = is_exclusive or (system.entitlements_optional and (repos or pool.runtime_mounts_entitlements))
     return [
-        *_every_key(site, "repo-config", repos, system.packages.repo_dir),
-        *_every_key(site, "cert-config", certs, system.packages.cert_dir),
+        *(_hiding_the_images_repositories(system.packages) if is_exclusive else ()),
+        *every_key(site, "repo-config", repos, system.packages.repo_dir),
+        *every_key(site, "cert-config", certs, system.packages.cert_dir),
         *(
             host(f"subscription-config-{index}", it.host_path, at=it.mount_path, type=it.type, read_only=True)
             for index, it in enumerate(() if replaced else system.entitlements)
@@ -45,8 +48,15 @@ def package_sources(site: Site, pool: DriverPool) -> list[Mount]:
     ]
 
 
+def _hiding_the_images_repositories(packages: PackageManager) -> Iterator[Mount]:
+    # Writable, since package managers and their plugins keep state there.
+    yield Mount({"name": "repo-config-only", "emptyDir": {}}, packages.repo_dir)
+    if packages.repo_file:
+        yield host("repo-config-nothing", "/dev/null", at=packages.repo_file, type="CharDevice")
+
+
 def module_parameters(site: Site) -> list[Mount]:
-    return _every_key(site, "kernel-module-config", site.spec.driver.kernel_module_config.name, "/drivers")
+    return every_key(site, "kernel-module-config", site.spec.driver.kernel_module_config.name, "/drivers")
 
 
 def vgpu_guest(site: Site) -> Iterator[Mount]:
@@ -86,6 +96,9 @@ def missing(site: Site, pool: DriverPool) -> list[Problem]:
 def warnings(site: Site, pool: DriverPool) -> Iterator[Problem]:
     packages = pool.system.packages
     repos, certs = _repo_and_cert(site, pool)
+    if site.spec.driver.repo_config.exclusive and not repos and not pool.kernel:
+        cause = f"spec.driver.repoConfig.exclusive has no effect on {pool.os_tag}: no ConfigMap is named for it."
+        yield Problem("SettingIgnored", cause, f"Name one in spec.driver.repoConfig.byOS.{pool.os_id}.", warning=True)
     for reason, setting, config_map, suffixes in (
         ("RepoConfigUnreadable", "repoConfig", repos, packages.repo_suffixes),
         ("CertConfigUnreadable", "certConfig", certs, packages.cert_suffixes),

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 
 from gpuop.model import images, names
 from gpuop.model.names import Manifest
@@ -13,6 +14,7 @@ from gpuop.operands.daemonsets import containers_of
 from gpuop.operands.site import Site
 
 AS_ROOT = {"runAsUser": 0}
+_READ_BY_OTHERS = ("driver", "cc-manager", "vfio-pci", "vgpu-manager")
 
 
 def driver_injected(site: Site) -> dict[str, str]:
@@ -29,7 +31,7 @@ def check(site: Site, component: str, env: Env, extra_mounts: Sequence[mounts.Mo
         command=["nvidia-validator"],
         env={"COMPONENT": component, **env},
         mounts=[mounts.validations(mounts.BIDIRECTIONAL), *extra_mounts],
-        security=(PRIVILEGED_SHARING if component == "driver" else PRIVILEGED) | AS_ROOT,
+        security=(PRIVILEGED_SHARING if component in _READ_BY_OTHERS else PRIVILEGED) | AS_ROOT,
     )
 
 
@@ -47,14 +49,19 @@ def driver_check(site: Site) -> Container:
 
 
 def wait_for_toolkit(site: Site) -> Container:
+    return replace(wait(site, "toolkit", "wait-for-toolkit"), env=site.spec.validator.toolkit.variables)
+
+
+def wait(site: Site, component: str, script: str, *arguments: str, propagation: str = mounts.FROM_HOST) -> Container:
     validator = site.spec.validator
     return Container(
-        name="toolkit-validation",
+        name=f"{component}-validation",
         source=site.program(validator, images.VALIDATOR),
         resources=validator.resources,
-        command=shell("wait-for-toolkit"),
-        env=validator.toolkit.variables,
-        mounts=[mounts.validations(mounts.FROM_HOST)],
+        command=shell(script),
+        args=arguments,
+        env={"NVIDIA_VISIBLE_DEVICES": "void"},
+        mounts=[mounts.validations(propagation)],
         security=PRIVILEGED | AS_ROOT,
     )
 

@@ -63,4 +63,8 @@ def host_sys(read_only: bool = False) -> Mount:
 
 
 CDI_SPECS = host("cdi-root", "/var/run/cdi", type=CREATE)
+FIRMWARE = (
+    host("firmware-search-path", "/sys/module/firmware_class/parameters/path"),
+    host("nv-firmware", "/run/nvidia/driver/lib/firmware", at="/lib/firmware", type=CREATE),
+)
 MELLANOX = host("run-mellanox-drivers", "/run/mellanox/drivers", type=CREATE, propagation=FROM_HOST)

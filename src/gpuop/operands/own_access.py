@@ -23,10 +23,28 @@ _EVERY_OPERAND = {
 }
 
 
+_VM_OPERANDS = (
+    "ccManager",
+    "kataSandboxDevicePlugin",
+    "sandboxDevicePlugin",
+    "vfioManager",
+    "vgpuDeviceManager",
+    "vgpuManager",
+)
+_OTHER_WAYS = [
+    {"sandboxWorkloads": {"enabled": True, "mode": mode}, "validator": {"resources": {"limits": {"cpu": 1}}}}
+    | {operand: {"enabled": True} for operand in _VM_OPERANDS}
+    for mode in ("kubevirt", "kata")
+]
+
+
 def operator_access(namespace: str) -> Iterator[Manifest]:
-    stack = build_stack(Site(parse_spec(_EVERY_OPERAND), namespace), {"metadata": {}})
+    stacks = (
+        build_stack(Site(parse_spec(spec), namespace), {"metadata": {}}) for spec in (_EVERY_OPERAND, *_OTHER_WAYS)
+    )
+    objects = {key: manifest for stack in stacks for key, manifest in stack.objects.items()}
     named, granted = defaultdict[str, list[str]](list), defaultdict[str, list[Manifest]](list)
-    for key, manifest in stack.objects.items():
+    for key, manifest in objects.items():
         named[key.kind].append(key.name)
         granted[key.kind] += [each for each in manifest.get("rules", ()) if each not in granted[key.kind]]
     # Kubernetes lets us grant only what we hold, which spares us the escalate and bind verbs.

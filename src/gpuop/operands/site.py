@@ -45,6 +45,8 @@ class Settled:
     """Our image in init containers, by a fingerprint of the rest of the pod."""
     versions: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """Of the driver and its sidecars, by NVIDIADriver and part. They stand in for our defaults."""
+    vgpu_pools: Mapping[str, bool] = field(default_factory=dict)
+    """Those that have a vGPU manager, and whether its DaemonSet bears the plain name."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,10 @@ from gpuop.operands import (
 )
 from gpuop.operands.daemonsets import containers_of
 from gpuop.operands.gates import with_settled_gates
+from gpuop.operands.pod_patches import patched, patches_of
 from gpuop.operands.site import UNKNOWN_IMAGE, Parts, Site, Withheld
+from gpuop.operands.vms import passthrough, plugins, vgpu_devices, vgpu_manager
+from gpuop.operands.vms import validator as sandbox_validator
 
 # In the order in which they come up on a node: the first that is not ready is the one to blame.
 OPERANDS: dict[str, Callable[[Site], Parts]] = {
@@ -43,6 +46,13 @@ OPERANDS: dict[str, Callable[[Site], Parts]] = {
     "dcgm-exporter": dcgm_exporter.build,
     "mig-manager": mig_manager.build,
     "node-status-exporter": node_status_exporter.build,
+    "vfio-manager": passthrough.build_vfio_manager,
+    "cc-manager": passthrough.build_cc_manager,
+    "vgpu-manager": vgpu_manager.build,
+    "vgpu-device-manager": vgpu_devices.build,
+    "sandbox-validator": sandbox_validator.build,
+    "sandbox-device-plugin": plugins.build_for_kubevirt,
+    "kata-sandbox-device-plugin": plugins.build_for_kata,
 }
 _POD_SECURITY = {f"pod-security.kubernetes.io/{mode}": "privileged" for mode in ("enforce", "audit", "warn")}
 _NO_IMAGE = Problem(
@@ -76,11 +86,13 @@ class Stack:
 def build_stack(site: Site, policy: Manifest) -> Stack:
     stack = Stack(namespace_labels=_POD_SECURITY if site.spec.psa.enabled else {})
     problems = list(ignored_settings(site.spec))
+    patches = patches_of(site.spec)
     for operand, build in OPERANDS.items():
         for part in build(site):
             if isinstance(part, Problem):
                 problems.append(part)
                 continue
+            part = patched(site, part, *patches[operand]) if operand in patches else part
             manifest = part.manifest if isinstance(part, Withheld) else part
             stack.objects[ObjectKey.of(manifest)] = _marked(with_settled_gates(site, manifest), operand, policy)
             obstacles = part.problems if isinstance(part, Withheld) else ()

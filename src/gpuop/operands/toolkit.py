@@ -1,6 +1,6 @@
 """The container toolkit: one DaemonSet a container runtime."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
@@ -9,7 +9,7 @@ from gpuop.model.problems import Problem
 from gpuop.model.runtimes import CONTAINERD, CRIO, Runtime
 from gpuop.operands import gates, mounts
 from gpuop.operands.access import account, rule
-from gpuop.operands.containers import NAMESPACE, PRIVILEGED_SHARING, Container, shell, when
+from gpuop.operands.containers import NAMESPACE, PRIVILEGED_SHARING, Container, Env, shell, when
 from gpuop.operands.daemonsets import DaemonSet
 from gpuop.operands.mounts import CREATE, Mount, host
 from gpuop.operands.site import Parts, Site, unless
@@ -49,25 +49,40 @@ def build(site: Site) -> Parts:
     check = gates.driver_check(site)
     # Ours runs beside the toolkit, whose pause has then passed by the time that the driver is up.
     beside = replace(check, command=shell("check-once", "validated"))
-    for runtime in sorted(runtimes, key=lambda each: each.name):
-        files = list(_runtime_files(site, runtime))
+    for runtime in sorted(runtimes, key=lambda each: each.pool):
+        files = list(_runtime_files(site, _unless_configured(site, runtime)))
         daemonset = DaemonSet(
             app="nvidia-container-toolkit-daemonset",
-            pool=runtime.name,
+            pool=runtime.pool,
             deploy_key="container-toolkit",
-            node_selector={names.TOOLKIT_POOL: runtime.name},
+            node_selector={names.TOOLKIT_POOL: runtime.pool},
             account=ACCOUNT,
             host_network=spec.host_network,
             pod={"hostPID": True},
             init=[] if site.is_native else [check],
-            containers=[_toolkit(site, runtime, files), *([beside] if site.is_native else ())],
+            containers=[
+                _toolkit(site, _unless_configured(site, runtime), files),
+                *([beside] if site.is_native else ()),
+            ],
         )
         yield from _overridden(spec.variables, daemonset.containers[0])
-        yield unless(list(_bad_paths(files)), daemonset.manifest(site))
+        yield unless([*_bad_paths(files), *_hidden_paths(site, files)], daemonset.manifest(site))
+
+
+def _given(site: Site) -> dict[str, str]:
+    return {each.name: each.value for each in site.spec.toolkit.env}
+
+
+def _unless_configured(site: Site, runtime: Runtime) -> Runtime:
+    """A distribution's drop-in and config source belong with its config file, not with one that the user names."""
+    own_config = _given(site).get("CONTAINERD_CONFIG") or _given(site).get("RUNTIME_CONFIG") or runtime.config
+    if not runtime.distribution or own_config == runtime.config:
+        return runtime
+    return replace(runtime, drop_in=CONTAINERD.drop_in, config_source="")
 
 
 def _runtime_files(site: Site, runtime: Runtime) -> Iterator[_RuntimeFile]:
-    given = site.spec.toolkit.variables
+    given = _given(site)
 
     def located(volume: str, default: str, directory: str, *variables: str, type: str = CREATE) -> _RuntimeFile:
         path = next((given[name] for name in variables if given.get(name)), default)
@@ -127,22 +142,22 @@ def _toolkit(site: Site, runtime: Runtime, files: list[_RuntimeFile]) -> Contain
 def _runtime_env(site: Site, runtime: Runtime, files: list[_RuntimeFile]) -> dict[str, str]:
     env = {"RUNTIME": runtime.name}
     if not site.spec.cdi.nri_plugin_enabled:
-        name = "CONTAINERD_RUNTIME_CLASS" if runtime == CONTAINERD else "NVIDIA_RUNTIME_NAME"
+        name = "CONTAINERD_RUNTIME_CLASS" if runtime.name == CONTAINERD.name else "NVIDIA_RUNTIME_NAME"
         env[name] = site.spec.operator.runtime_class
     for each in files:
         env |= each.env
         if "RUNTIME_DROP_IN_CONFIG" in each.variables:
             env["RUNTIME_DROP_IN_CONFIG_HOST_PATH"] = each.host_path
-    if sources := site.spec.toolkit.variables.get("RUNTIME_CONFIG_SOURCE"):
+    if sources := _given(site).get("RUNTIME_CONFIG_SOURCE") or runtime.config_source:
         env["RUNTIME_CONFIG_SOURCE"] = ",".join(
             source.strip().replace("file=/", "file=/host/", 1) for source in sources.split(",")
         )
     return env
 
 
-def _overridden(given: Mapping[str, str], container: Container) -> Iterator[Problem]:
+def _overridden(given: Env, container: Container) -> Iterator[Problem]:
     for name, why in _DECIDED_BY_US.items():
-        if name in given and container.env[name] != given[name]:
+        if name in given and container.env.get(name) != given[name]:
             cause = f"{name} in spec.toolkit.env has no effect: {why}."
             yield Problem("SettingIgnored", cause, "Remove it from the policy.", warning=True)
 
@@ -156,3 +171,11 @@ def _bad_paths(files: list[_RuntimeFile]) -> Iterator[Problem]:
                 f"{each.variables[0]} in spec.toolkit.env is {each.host_path!r}, which is no file on a node.",
                 "Give an absolute path without '..'.",
             )
+
+
+def _hidden_paths(site: Site, files: list[_RuntimeFile]) -> Iterator[Problem]:
+    paths = {"RUNTIME_CONFIG_SOURCE", *(name for each in files for name in each.variables)}
+    for each in site.spec.toolkit.env:
+        if each.value_from and each.name in paths:
+            cause = f"{each.name} in spec.toolkit.env decides a mount, so the operator has to know its value."
+            yield Problem("InvalidSetting", cause, "Use value in place of valueFrom.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuop.model import images
-from gpuop.operands import gates, mounts
+from gpuop.operands import gates, mounts, validator_pods
 from gpuop.operands.access import READ, account, rule
 from gpuop.operands.containers import NAMESPACE, NODE_NAME, PRIVILEGED, Container, Env, on_stop, shell, when
 from gpuop.operands.daemonsets import DaemonSet, with_gpu_access
@@ -24,6 +24,8 @@ def build(site: Site) -> Parts:
             rule("clusterpolicies/finalizers nvidiadrivers/finalizers", "update", "nvidia.com"),
         ],
     )
+    if validator_pods.are_replaced(site):
+        yield validator_pods.config_map(site, NAME)
     idle = Container(
         name=NAME,
         source=site.program(spec, images.VALIDATOR),
@@ -61,7 +63,10 @@ def _checks(site: Site) -> Iterator[Container]:
     yield gates.check(
         site, "toolkit", {"NVIDIA_VISIBLE_DEVICES": "all", "WITH_WAIT": "false", **spec.toolkit.variables}
     )
-    yield gates.check(site, "cuda", {**starts_a_pod, **gates.driver_injected(site), **spec.cuda.variables})
+    cuda_env = {**starts_a_pod, **gates.driver_injected(site), **spec.cuda.variables}
+    yield gates.check(site, "cuda", cuda_env, validator_pods.mounts_for(site, "cuda"))
     if site.spec.device_plugin.enabled:
         env = {"WITH_WORKLOAD": "false", **when(strategy, MIG_STRATEGY=strategy or "")}
-        yield gates.check(site, "plugin", {**starts_a_pod, **env, **spec.plugin.variables})
+        yield gates.check(
+            site, "plugin", {**starts_a_pod, **env, **spec.plugin.variables}, validator_pods.mounts_for(site, "plugin")
+        )

@@ -1,37 +1,27 @@
 """One function a component. Each returns the content of its status file, or None to leave none."""
 
-import math
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
-from typing import TypeVar
 
 from gpuop.logs import log
 from gpuop.model import names
 from gpuop.node.commands import run_command
 from gpuop.node.files import loaded_modules, local, replace_file
 from gpuop.node.program import Failure
-from gpuop.node.validator import cuda
+from gpuop.node.validator import cuda, vms
 from gpuop.node.validator.dev_links import link_devices
 from gpuop.node.validator.driver import DriverSearch
 from gpuop.node.validator.settings import ValidatorSettings
-from gpuop.node.validator.waiting import until_passing
-
-T = TypeVar("T")
+from gpuop.node.validator.waiting import retried
 
 _MODULES = {"nvidia-fs": "nvidia_fs", "gdrcopy": "gdrdrv", "nvidia-peermem": "nvidia_peermem"}
 _MELLANOX = names.NFD + "pci-15b3.present"
 
 
-async def _retried(settings: ValidatorSettings, check: Callable[[], Awaitable[T]], watch: Sequence[Path] = ()) -> T:
-    patience = math.inf if settings.with_wait else 0
-    return await until_passing(check, patience=patience, watch=watch, longest_pause=settings.sleep_interval_seconds)
-
-
 async def _driver(settings: ValidatorSettings) -> str:
     search = DriverSearch(settings)
-    driver = await _retried(settings, search.find, search.sources)
+    driver = await retried(settings, search.find, search.sources)
     for component in () if driver.is_host else search.companions():
         await _module(_MODULES[component], settings)
         replace_file(settings.status_file(component), b"")
@@ -48,7 +38,7 @@ async def _toolkit(settings: ValidatorSettings) -> str:
         except Failure as error:
             raise Failure(f"the runtime gave this container no working driver ({error}); see the toolkit pod") from None
 
-    await _retried(settings, check)
+    await retried(settings, check)
     return ""
 
 
@@ -86,7 +76,7 @@ async def _module(module: str, settings: ValidatorSettings) -> str:
         if module not in loaded_modules():
             raise Failure(f"the kernel module {module} is not loaded")
 
-    await _retried(settings, check)
+    await retried(settings, check)
     return ""
 
 
@@ -104,7 +94,7 @@ async def _mofed(settings: ValidatorSettings) -> str | None:
         if not ready.exists():
             raise Failure(f"the network operator's driver has not written {ready}")
 
-    await _retried(settings, check, [ready.parent])
+    await retried(settings, check, [ready.parent])
     return ""
 
 
@@ -121,6 +111,10 @@ CHECKS: dict[str, Callable[[ValidatorSettings], Awaitable[str | None]]] = {
     "plugin": _plugin,
     **{component: partial(_module, module) for component, module in _MODULES.items()},
     "mofed": _mofed,
+    "vfio-pci": vms.vfio_pci,
+    "vgpu-manager": vms.vgpu_manager,
+    "vgpu-devices": vms.vgpu_devices,
+    "cc-manager": vms.cc_manager,
     "kernel": _kernel,
     "metrics": _metrics,
 }

@@ -10,11 +10,17 @@ from typing import TypeVar
 from gpuop.logs import log
 from gpuop.node.alarm import Alarm
 from gpuop.node.program import Failure
+from gpuop.node.validator.settings import ValidatorSettings
 
 T = TypeVar("T")
 
 _REMINDER_SECONDS = 60
 _SHORTEST_PAUSE = 0.1
+
+
+async def retried(settings: ValidatorSettings, check: Callable[[], Awaitable[T]], watch: Sequence[Path] = ()) -> T:
+    patience = math.inf if settings.with_wait else 0
+    return await until_passing(check, patience=patience, watch=watch, longest_pause=settings.sleep_interval_seconds)
 
 
 async def until_passing(

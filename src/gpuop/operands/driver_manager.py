@@ -1,0 +1,36 @@
+"""The init container that clears a node of whatever driver holds its GPUs."""
+
+from gpuop.model import images
+from gpuop.model.pod_fields import Resources
+from gpuop.model.policy import VfioManager
+from gpuop.model.policy_blocks import DriverManager
+from gpuop.operands import mounts
+from gpuop.operands.access import READ, rule
+from gpuop.operands.containers import NAMESPACE, NODE_NAME, Container, Env
+from gpuop.operands.site import Site
+
+VM_RULES = (rule("nodes", f"{READ} patch"), rule("pods", READ), rule("pods/eviction", "create"))
+
+
+def container(site: Site, spec: DriverManager, resources: Resources, env: Env, *more: mounts.Mount) -> Container:
+    return Container(
+        name="k8s-driver-manager",
+        source=site.source(spec, images.DRIVER_MANAGER),
+        resources=resources,
+        command=["driver-manager"],
+        args=["uninstall_driver"],
+        env={
+            "NODE_NAME": NODE_NAME,
+            "OPERATOR_NAMESPACE": NAMESPACE,
+            "NVIDIA_VISIBLE_DEVICES": "void",
+            **env,
+            **spec.variables,
+        },
+        mounts=[mounts.run_nvidia(mounts.BIDIRECTIONAL), mounts.host_root(site), mounts.host_sys(), *more],
+    )
+
+
+def for_vms(site: Site, spec: VfioManager) -> Container:
+    """It never evicts a virtual machine."""
+    env = {"ENABLE_GPU_POD_EVICTION": "false", "ENABLE_AUTO_DRAIN": "false"}
+    return container(site, spec.driver_manager, spec.resources, env)

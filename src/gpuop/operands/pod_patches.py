@@ -1,0 +1,113 @@
+"""A user's patch over an operand's pod template."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from gpuop.model import images
+from gpuop.model.names import Manifest
+from gpuop.model.pod_fields import PodPatch
+from gpuop.model.policy import PolicySpec
+from gpuop.model.policy_blocks import Patchable
+from gpuop.model.problems import Problem
+from gpuop.operands.daemonsets import containers_of
+from gpuop.operands.site import Site, Withheld, unless
+
+# One volume may be mounted at several paths, and a port need not have a name.
+_IDENTITY = {"volumeMounts": "mountPath", "ports": "containerPort"}
+# Their entries hold one of several keys, so a mixture of two would be invalid.
+_REPLACED_WHOLE = ("env", "volumes")
+_ADDED_TO = ("tolerations", "envFrom")
+_SCHEDULING = ("affinity", "nodeSelector", "tolerations")
+
+
+def patched(site: Site, part: Manifest | Withheld, patch: PodPatch, setting: str) -> Manifest | Withheld:
+    """A patch that would break the DaemonSet withholds it, unpatched."""
+    manifest, problems = (part.manifest, part.problems) if isinstance(part, Withheld) else (part, ())
+    if manifest["kind"] != "DaemonSet" or not patch.manifest():
+        return part
+    result: Manifest = json.loads(json.dumps(manifest))
+    result["spec"]["template"] = _merged(result["spec"]["template"], patch.manifest())
+    faults = [
+        Problem("InvalidPodPatch", f"{setting} {fault}.", cure) for fault, cure in _faults(manifest, result, patch)
+    ]
+    if faults:
+        return unless([*problems, *faults], manifest)
+    for container in containers_of(result):
+        if container["image"] not in (each["image"] for each in containers_of(manifest)):
+            container["image"] = images.mirrored(container["image"], site.spec.registry)
+    return unless(problems, result)
+
+
+def patches_of(spec: PolicySpec) -> dict[str, tuple[PodPatch, str]]:
+    """By operand, with the name of the setting. Drivers are not here, since an NVIDIADriver has a patch of its own."""
+    blocks: dict[str, tuple[Patchable, str]] = {
+        "discovery": (spec.discovery, "discovery"),
+        "toolkit": (spec.toolkit, "toolkit"),
+        "validator": (spec.validator, "validator"),
+        "device-plugin": (spec.device_plugin, "devicePlugin"),
+        "gpu-feature-discovery": (spec.gfd, "gfd"),
+        "dcgm": (spec.dcgm, "dcgm"),
+        "dcgm-exporter": (spec.dcgm_exporter, "dcgmExporter"),
+        "mig-manager": (spec.mig_manager, "migManager"),
+        "node-status-exporter": (spec.node_status_exporter, "nodeStatusExporter"),
+        "vfio-manager": (spec.vfio_manager, "vfioManager"),
+        "cc-manager": (spec.cc_manager, "ccManager"),
+        "vgpu-device-manager": (spec.vgpu_device_manager, "vgpuDeviceManager"),
+        "sandbox-device-plugin": (spec.sandbox_device_plugin, "sandboxDevicePlugin"),
+        "kata-sandbox-device-plugin": (spec.kata_sandbox_device_plugin, "kataSandboxDevicePlugin"),
+    }
+    plugin = spec.device_plugin
+    return {operand: (block.pod_patch, f"spec.{key}.podPatch") for operand, (block, key) in blocks.items()} | {
+        "nudge": (_with_scheduling_of(spec.toolkit.pod_patch), "spec.toolkit.podPatch"),
+        "mps-control-daemon": (
+            _with_scheduling_of(plugin.pod_patch, plugin.mps.pod_patch),
+            "spec.devicePlugin.mps.podPatch",
+        ),
+        "sandbox-validator": (spec.validator.sandbox_pod_patch, "spec.validator.sandboxPodPatch"),
+    }
+
+
+def _with_scheduling_of(leader: PodPatch, own: PodPatch | None = None) -> PodPatch:
+    """For a pod that has to run wherever another does."""
+    shared = {"spec": {key: value for key, value in leader.spec.items() if key in _SCHEDULING}}
+    return PodPatch.model_validate(_merged(shared, own.manifest() if own else {}))
+
+
+def _merged(base: Any, patch: Any, field: str = "") -> Any:
+    if isinstance(patch, dict):
+        base = base if isinstance(base, dict) else {}
+        merged = base | {key: _merged(base.get(key), value, key) for key, value in patch.items()}
+        return {key: value for key, value in merged.items() if value is not None}
+    if not (isinstance(patch, list) and isinstance(base, list)):
+        return patch
+    if field in _ADDED_TO:
+        return base + [each for each in patch if each not in base]
+    key = _IDENTITY.get(field, "name")
+    if not patch or not all(isinstance(each, dict) and isinstance(each.get(key), str | int) for each in base + patch):
+        return patch
+    entries = {each[key]: each for each in base}
+    for each in patch:
+        entries[each[key]] = _merged(None if field in _REPLACED_WHOLE else entries.get(each[key]), each)
+    return list(entries.values())
+
+
+def _faults(before: Manifest, after: Manifest, patch: PodPatch) -> Iterator[tuple[str, str]]:
+    old, new = before["spec"]["template"], after["spec"]["template"]
+    for section in ("initContainers", "containers"):
+        known = ", ".join(each["name"] for each in old["spec"].get(section, ())) or "none"
+        for container in new["spec"].get(section, ()):
+            if not (container.get("image") and isinstance(container["image"], str)):
+                yield (
+                    f"names {container['name']!r} under {section}, which is new and has no image",
+                    f"Give it an image, or use one of: {known}.",
+                )
+    for what, ours, theirs in (
+        ("label", before["spec"]["selector"]["matchLabels"], new["metadata"]["labels"]),
+        ("node selector", old["spec"]["nodeSelector"], new["spec"].get("nodeSelector", {})),
+    ):
+        for key in (key for key, value in ours.items() if theirs.get(key) != value):
+            yield f"changes the {what} {key}, which the operator relies on", "Remove that key."
+    for key in (*patch.metadata.labels, *patch.metadata.annotations):
+        if key.startswith("gpuop.io/") or key == "app.kubernetes.io/component":
+            yield f"sets {key}, which the operator relies on", "Remove that key."

@@ -1,0 +1,56 @@
+"""The test pods that NVIDIA's validator starts. It reads them from files, which we replace to give them resources."""
+
+import json
+
+from gpuop.model import names
+from gpuop.model.names import Manifest
+from gpuop.operands import mounts
+from gpuop.operands.site import Site
+
+CONFIG_MAP = "nvidia-operator-validator-pods"
+_DIRECTORY = "/opt/validator/manifests"
+_APPS = {"cuda": "nvidia-cuda-validator", "plugin": "nvidia-device-plugin-validator"}
+
+
+def are_replaced(site: Site) -> bool:
+    """Our own validator copies the resources from its DaemonSet."""
+    return not site.is_native and bool(site.spec.validator.resources.manifest())
+
+
+def mounts_for(site: Site, component: str) -> list[mounts.Mount]:
+    volume = mounts.config_map_volume("test-pods", CONFIG_MAP)
+    return [mounts.file(volume, _file(component), _DIRECTORY)] if are_replaced(site) else []
+
+
+def config_map(site: Site, account: str) -> Manifest:
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": CONFIG_MAP, "namespace": site.namespace},
+        "data": {_file(component): json.dumps(_pod(site, component, account)) for component in _APPS},
+    }
+
+
+def _file(component: str) -> str:
+    return f"{component}-workload-validation.yaml"
+
+
+def _pod(site: Site, component: str, account: str) -> Manifest:
+    """The validator fills in the image, namespace, node, tolerations and runtime class."""
+    app = _APPS[component]
+    common: Manifest = {
+        "resources": site.spec.validator.resources.manifest(),
+        "securityContext": {"allowPrivilegeEscalation": False},
+    }
+    check = common | {"name": f"{component}-validation", "command": ["vectorAdd"]}
+    metadata: Manifest = {"generateName": f"{app}-", "labels": {"app": app}}
+    if component == "cuda":
+        check |= {"securityContext": {"privileged": True}, "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}
+        metadata["annotations"] = {f"{names.NRI_DEVICES}cuda-validation": names.ALL_GPUS}
+    spec = {
+        "restartPolicy": "OnFailure",
+        "serviceAccountName": account,
+        "initContainers": [check],
+        "containers": [common | {"name": app, "command": ["sh", "-c", "exit 0"]}],
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

@@ -1,0 +1,1 @@
+"""Operands that hand GPUs to virtual machines, under KubeVirt or Kata."""

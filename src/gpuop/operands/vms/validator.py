@@ -1,0 +1,54 @@
+"""The sandbox validator: proves that a node's GPUs are ready for virtual machines."""
+
+from dataclasses import replace
+
+from gpuop.model import images
+from gpuop.model.policy_blocks import WithEnv
+from gpuop.operands import gates, mounts
+from gpuop.operands.access import account, rule
+from gpuop.operands.containers import NODE_NAME, PRIVILEGED, Container, on_stop, shell
+from gpuop.operands.daemonsets import DaemonSet
+from gpuop.operands.site import Parts, Site
+
+NAME = "nvidia-sandbox-validator"
+
+
+def build(site: Site) -> Parts:
+    spec, workloads = site.spec.validator, site.spec.sandbox_workloads
+    if not workloads.enabled:
+        return
+    yield from account(NAME, site.namespace, in_cluster=[rule("nodes", "get")])
+
+    def check(component: str, given: WithEnv, *more: mounts.Mount) -> Container:
+        env = {"WITH_WAIT": "true", "DEFAULT_GPU_WORKLOAD_CONFIG": workloads.default_workload}
+        return gates.check(site, component, {"NODE_NAME": NODE_NAME, **env, **given.variables}, more)
+
+    cc_check = check("cc-manager", WithEnv())
+    if workloads.mode != "kata":
+        # No manager runs under KubeVirt, so a capable node would wait for ever.
+        cc_check = replace(cc_check, command=["sh", "-c", "exit 0"])
+    manager_root = mounts.host("driver-install-path", "/run/nvidia/driver", propagation=mounts.FROM_HOST)
+    idle = Container(
+        name=NAME,
+        source=site.program(spec, images.VALIDATOR),
+        resources=spec.resources,
+        command=shell("validated"),
+        env=spec.variables,
+        mounts=[mounts.validations(mounts.BIDIRECTIONAL)],
+        security=PRIVILEGED | gates.AS_ROOT,
+        extra=on_stop("sandbox-validator-stopping"),
+    )
+    yield DaemonSet(
+        app=NAME,
+        selector={"app.kubernetes.io/part-of": "gpu-operator"},
+        deploy_key="sandbox-validator",
+        account=NAME,
+        host_network=spec.host_network,
+        init=[
+            *([cc_check] if site.spec.cc_manager.enabled else ()),
+            check("vfio-pci", spec.vfio_pci, mounts.host_root(site)),
+            check("vgpu-manager", spec.vgpu_manager, mounts.host_root(site), manager_root),
+            check("vgpu-devices", spec.vgpu_devices),
+        ],
+        containers=[idle],
+    ).manifest(site)

@@ -1,0 +1,71 @@
+"""The vGPU device manager: divides each GPU into the vGPUs of a named config."""
+
+from functools import cache
+from importlib.resources import files
+
+import yaml
+
+from gpuop.model import images
+from gpuop.operands import gates, mounts
+from gpuop.operands.access import READ, account, rule
+from gpuop.operands.containers import NAMESPACE, NODE_NAME, Container
+from gpuop.operands.daemonsets import DaemonSet
+from gpuop.operands.site import Parts, Site, unless
+
+NAME = "nvidia-vgpu-device-manager"
+_DEFAULT_CONFIG_MAP = "default-vgpu-devices-config"
+_KEY = "config.yaml"
+
+
+def build(site: Site) -> Parts:
+    spec = site.spec.vgpu_device_manager
+    if not (site.spec.sandbox_workloads.enabled and spec.enabled):
+        return
+    yield from account(
+        NAME, site.namespace, in_namespace=[rule("pods", READ)], in_cluster=[rule("nodes", f"{READ} update")]
+    )
+    if not spec.config.name:
+        metadata = {"name": _DEFAULT_CONFIG_MAP, "namespace": site.namespace}
+        yield {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_KEY: _default_configs()}}
+    volume = mounts.config_map_volume("vgpu-config", spec.config.name or _DEFAULT_CONFIG_MAP)
+    manager = Container(
+        name=NAME,
+        source=site.source(spec, images.VGPU_DEVICE_MANAGER),
+        resources=spec.resources,
+        args=spec.args,
+        env={
+            "NAMESPACE": NAMESPACE,
+            "NODE_NAME": NODE_NAME,
+            "CONFIG_FILE": f"/vgpu-config/{_KEY}",
+            **spec.variables,
+            "DEFAULT_VGPU_CONFIG": spec.config.default or "default",
+        },
+        mounts=[
+            mounts.Mount(volume, "/vgpu-config"),
+            mounts.host_sys(),
+            mounts.host_root(site, read_only=False),
+            mounts.driver_root(site),
+        ],
+    )
+    daemonset = DaemonSet(
+        app=NAME,
+        deploy_key="vgpu-device-manager",
+        account=NAME,
+        host_network=spec.host_network,
+        init=[gates.wait(site, "vgpu-manager", "wait-for-vgpu-manager", propagation=mounts.BIDIRECTIONAL)],
+        containers=[manager],
+    )
+    yield unless(list(site.require(spec.config.name, "vgpuDeviceManager.config", [_KEY])), daemonset.manifest(site))
+
+
+@cache
+def _default_configs() -> str:
+    """One config a vGPU type, which fills every GPU with it, and one that suits any known GPU."""
+    facts = yaml.load(files(__package__).joinpath("vgpu_types.yaml").read_text(), yaml.CSafeLoader)
+    fitting = {f"{board}-{size}": count for board, sizes in facts["types"].items() for size, count in sizes.items()}
+    configs = {name: [{"devices": "all", "vgpu-devices": {name: count}}] for name, count in fitting.items()}
+    configs["default"] = [
+        {"device-filter": f"0x{device}10DE", "devices": "all", "vgpu-devices": {name: count}}
+        for device, name, count in facts["defaults"]
+    ]
+    return yaml.dump({"version": "v1", "vgpu-configs": configs}, Dumper=yaml.CSafeDumper, sort_keys=False)

@@ -1,0 +1,85 @@
+"""The vGPU host driver: one DaemonSet an operating system."""
+
+from dataclasses import replace
+
+from gpuop.model import images, names
+from gpuop.model.pools import DriverPool
+from gpuop.model.problems import Problem
+from gpuop.operands import driver_files, driver_manager, mounts
+from gpuop.operands.access import account, rule
+from gpuop.operands.containers import PRIVILEGED_SHARING, Container
+from gpuop.operands.daemonsets import DaemonSet
+from gpuop.operands.mounts import host
+from gpuop.operands.pod_patches import patched
+from gpuop.operands.site import Parts, Site, unless
+
+ACCOUNT = "nvidia-vgpu-manager"
+APP = f"{ACCOUNT}-daemonset"
+_NO_IMAGE = Problem(
+    "InvalidSetting",
+    "The vGPU manager has no public image, and none is named.",
+    "Build it from your licensed download, and set repository and version in spec.vgpuManager or the NVIDIADriver.",
+)
+
+
+def build(site: Site) -> Parts:
+    if not site.spec.runs_vgpu_managers:
+        return
+    yield from account(
+        ACCOUNT, site.namespace, in_cluster=[*driver_manager.VM_RULES, rule("daemonsets", "get", "apps")]
+    )
+    pools = sorted({placement.vgpu_manager for placement in site.placements if placement.vgpu_manager})
+    # The plain name stays with the pool that has it, since a restart takes the GPUs from their machines.
+    taken = site.settled.vgpu_pools
+    plain = next((pool for pool, is_plain in taken.items() if is_plain), None)
+    plain = plain or next((pool.name for pool in pools if pool.name not in taken), None)
+    for pool in pools:
+        own = replace(site, spec=(site.drivers[pool.owner].policy if pool.owner else None) or site.spec)
+        spec = own.spec.vgpu_manager
+        problems = list(site.require(spec.kernel_module_config.name, "vgpuManager.kernelModuleConfig"))
+        if not (
+            images.is_whole_reference(spec, images.VGPU_MANAGER, site.environment) or (spec.repository and spec.version)
+        ):
+            problems.append(_NO_IMAGE)
+        manifest = _daemonset(own, pool, pool.name == plain).manifest(own)
+        setting = f"NVIDIADriver {pool.owner}: spec.podPatch" if pool.owner else "spec.vgpuManager.podPatch"
+        yield patched(own, unless(problems, manifest), spec.pod_patch, setting)
+
+
+def _daemonset(site: Site, pool: DriverPool, has_plain_name: bool) -> DaemonSet:
+    spec = site.spec.vgpu_manager
+    source = site.source(spec, images.VGPU_MANAGER)
+    manager = Container(
+        name=f"{ACCOUNT}-ctr",
+        source=replace(source, image=images.for_os(source.image, pool.os_tag)),
+        resources=spec.resources,
+        command=["nvidia-driver"],
+        args=spec.args or ["init"],
+        env=spec.variables,
+        mounts=[
+            mounts.run_nvidia(mounts.BIDIRECTIONAL),
+            host("host-os-release", "/etc/os-release", at="/host-etc/os-release"),
+            host("vfio", "/dev/vfio", type="Directory"),
+            host("cgroup", "/sys/fs/cgroup", type="Directory"),
+            host("var-log", "/var/log", type="Directory"),
+            host("dev-log", "/dev/log"),
+            *mounts.FIRMWARE,
+            *driver_files.every_key(site, "kernel-module-config", spec.kernel_module_config.name, "/drivers"),
+            *(driver_files.package_sources(site, pool) if pool.owner else ()),
+        ],
+        security=PRIVILEGED_SHARING,
+        extra={"envFrom": driver_files.secret_env(site) if pool.owner else []},
+    )
+    return DaemonSet(
+        app=APP,
+        pool="" if has_plain_name else pool.name,
+        deploy_key="vgpu-manager",
+        node_selector={names.VGPU_POOL: pool.name},
+        account=ACCOUNT,
+        pod_annotations={"kubectl.kubernetes.io/default-container": manager.name},
+        host_network=spec.host_network,
+        restarts_itself=not pool.owner,
+        pod={"hostPID": True, "hostIPC": True, "terminationGracePeriodSeconds": 120},
+        init=[driver_manager.for_vms(site, spec)],
+        containers=[manager],
+    )
