@@ -6,6 +6,7 @@ import pytest
 from gpuop.model import names
 from gpuop.model.driver_policy import UpgradePolicy
 from gpuop.model.pods import PodState
+from gpuop.model.tenants import Tenant
 from gpuop.model.upgrade_record import FAILED
 from tests.pure.upgrade_world import GROUP, Operator, World, settle, tick
 
@@ -208,3 +209,96 @@ def test_a_broken_pod_of_old_settings_is_replaced_even_without_automatic_upgrade
         world.set_pod(name, pod.uid, replace(pod, state=PodState.CANNOT_PULL, driver_digest="typo", template="typo"))
     settle(world)
     assert (versions(world), world.history) == (["v1", "typo"], [])
+
+
+def until(world, condition):
+    while not condition():
+        assert tick(world)
+
+
+def test_a_driver_that_is_starting_again_after_a_reboot_is_not_replaced():
+    world = world_with([""], autoUpgrade=False)
+    world.tenants["n0"].clear()
+    world.set_target("typo")
+    pod = world.pod("n0", "driver")
+    world.set_pod("n0", pod.uid, replace(pod, state=PodState.CRASHING))
+    while moves := world.operator.moves():
+        moves[0]()
+    assert not world.pod("n0", "driver").is_ending
+
+
+def test_a_driver_that_has_failed_elsewhere_repairs_no_node():
+    world = world_with(["", ""])
+    world.set_target("crash")
+    settle(world)
+    spared = f"n{versions(world).index('v1')}"
+    world.tenants[spared].clear()
+    pod = world.pod(spared, "driver")
+    world.set_pod(spared, pod.uid, replace(pod, state=PodState.CRASHING, is_backing_off=True))
+    while moves := world.operator.moves():
+        moves[0]()
+    assert not world.pod(spared, "driver").is_ending
+
+
+def test_only_the_next_nodes_pull():
+    world = world_with([""] * 16)
+    world.set_target("v2")
+    while moves := world.operator.moves():
+        moves[0]()
+    assert sum(bool(world.pod(name, names.IMAGE_PULL)) for name in world.nodes) == 2
+
+
+def test_going_back_to_the_driver_that_a_node_was_rolled_back_to_evicts_nobody():
+    world = world_with([""], rollback=True)
+    world.set_target("crash")
+    settle(world)
+    world.schedule_job("n0")
+    before, jobs = world.pod("n0", "driver"), dict(world.tenants["n0"])
+    world.set_target("v1")
+    settle(world)
+    assert (world.pod("n0", "driver"), world.tenants["n0"], world.record("n0")) == (before, jobs, None)
+
+
+def test_with_automatic_upgrades_off_a_late_gpu_pod_is_reported_and_not_fought():
+    world = world_with([""])
+    world.set_target("v2")
+    until(world, lambda: world.pod("n0", "driver") and world.pod("n0", "driver").driver_digest != "v1")
+    world.set_tenant("n0", "late", Tenant("jobs", "late", "late", {}, uses_gpu=True, controller="Job"))
+    world.set_policy(auto_upgrade=False)
+    world.set_target("v1")
+    for _ in range(100):
+        for move in world.operator.moves():
+            move()
+    assert (world.operator.moves(), reasons(world)) == ([], {"UpgradeBlocked"})
+
+
+@pytest.mark.parametrize("max_failures", [1, 2])
+@pytest.mark.parametrize("seed", range(10))
+def test_no_member_of_a_group_is_emptied_unless_all_can_be(seed, max_failures):
+    world = world_with(["a"] * 3, seed, groupBy=GROUP, maxUnavailable=3, maxFailures=max_failures)
+    world.schedule_job("n1", controller="")
+    world.set_target("v2")
+    settle(world)
+    assert (world.evicted, versions(world), cordoned(world)) == ([], ["v1"] * 3, {"n1"})
+    for uid in list(world.tenants["n1"]):
+        world.set_tenant("n1", uid, None)
+    settle(world, let_time_pass=False)
+    assert (versions(world), cordoned(world)) == (["v2"] * 3, set())
+
+
+@pytest.mark.parametrize(("deaths", "upgraded"), [(1, 4), (2, 0)])
+def test_one_node_that_dies_midway_holds_up_no_other_and_a_second_halts_the_rollout(deaths, upgraded):
+    world = world_with([""] * 5)
+    world.set_target("v2")
+
+    def touched():
+        return [name for name, record in world.active().items() if record.touched and world.nodes[name].ready]
+
+    for _ in range(deaths):
+        until(world, touched)
+        world.set_node(touched()[0], ready=False)
+    settle(world)
+    assert [world.pod(name, "driver").driver_digest for name, each in world.nodes.items() if each.ready].count(
+        "v2"
+    ) == upgraded
+    assert ("UpgradeHalted" in reasons(world)) == (deaths == 2)

@@ -100,7 +100,7 @@ class World:
         if pod.operand == names.IMAGE_PULL:
             return replace(pod, has_images=True)
         if "crash" in version:
-            return replace(pod, state=PodState.CRASHING, keeps_failing=True)
+            return replace(pod, state=PodState.CRASHING, is_backing_off=True, keeps_failing=True)
         return replace(pod, state=PodState.READY)
 
     def schedule_job(self, name, controller="ReplicaSet"):
@@ -157,7 +157,9 @@ class World:
                 assert validator.driver_digest == driver.driver_digest, "the validation began too early"
         cordoned = node.cordoned if write.cordon is None else write.cordon
         self.set_node(name, labels=labels, annotations=annotations, cordoned=cordoned)
-        active = self.active()
+        # One that is known to be down gives up its slot.
+        known = self.operator.nodes
+        active = {name: each for name, each in self.active().items() if known[name].ready or not each.touched}
         if active.keys() - before.keys() and self.policy.auto_upgrade:
             units = {each.group or name for name, each in active.items()}
             assert len(units) <= (self.policy.max_parallel_upgrades or fleet), "exceeded maxParallelUpgrades"
@@ -254,8 +256,6 @@ class Operator:
         pulls = [pod.template for pod in world.pods[name].values() if pod.operand == names.IMAGE_PULL]
         if step.pull and world.target.template not in pulls:
             world.add_pod(name, names.IMAGE_PULL, world.target.digest, created=world.now)
-        elif step.pull and any(pod.is_ending for pod in world.pods[name].values()):
-            self.queue.add(name)
 
     def moves(self):
         self.queue |= self.rollouts.newly_called()

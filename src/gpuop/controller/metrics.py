@@ -9,11 +9,11 @@ from gpuop.model.names import Manifest
 _READY, _NOT_READY, _NO_USABLE_POLICY = 1, 0, -1
 _UPGRADES = {
     "done": ("Nodes with no upgrade ahead of them.", {Stage.AT_REST}),
-    "in_progress": ("Nodes being upgraded.", {Stage.ACTIVE, Stage.VALIDATED}),
+    "in_progress": ("Nodes being upgraded.", {Stage.ACTIVE, Stage.VALIDATED, Stage.DOWN}),
     "failed": ("Nodes whose upgrade has failed.", {Stage.FAILED}),
     "pending": (
         "Nodes that wait for an upgrade.",
-        {*Stage} - {Stage.AT_REST, Stage.ACTIVE, Stage.VALIDATED, Stage.FAILED},
+        {*Stage} - {Stage.AT_REST, Stage.ACTIVE, Stage.VALIDATED, Stage.DOWN, Stage.FAILED},
     ),
 }
 

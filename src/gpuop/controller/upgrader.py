@@ -96,9 +96,12 @@ class Upgrader:
             self._done.setdefault(name, set()).add(pod.uid)
         if step.pull and (daemonset := self._picture.driver_daemonset(name)):
             manifest = pull_pod(daemonset, name)
-            if manifest["metadata"]["name"] not in done:
+            if manifest["metadata"]["name"] in done:
+                # The cache lags, or the pod has come and gone between two looks.
+                self.queue.add_after(name, 1)
+            else:
                 await self._create(manifest)
-            self._done[name] = {manifest["metadata"]["name"]}
+                self._done[name] = {manifest["metadata"]["name"]}
         return await self._evict(name, step.evict) if step.evict else None
 
     async def _write(self, now: Snapshot, write: Write, takes_slot: bool) -> None:

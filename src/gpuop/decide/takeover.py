@@ -14,11 +14,12 @@ _KEPT_KINDS = ("ClusterPolicy", "NVIDIADriver", "CustomResourceDefinition", "Nam
 _SHARED_NAME = "gpu-operator"
 
 
-def unfinished_business(nodes: Iterable[Node]) -> Iterator[str]:
+def unfinished_business(nodes: Iterable[Node], is_operator_running: bool) -> Iterator[str]:
     for node in nodes:
         state = node.labels.get(names.UPGRADE_STATE, DONE)
         if state not in ("", DONE, Phase.REQUIRED):
-            cure = "mend it and uncordon it" if state == FAILED else "let that finish"
+            by_hand = f"see that its driver works, uncordon it and remove its label {names.UPGRADE_STATE}"
+            cure = "let that finish" if is_operator_running and state != FAILED else by_hand
             yield f"node {node.name} is in the state {state}; {cure} first"
         elif any(key.startswith(names.DEPLOY) and "paused-" in value for key, value in node.labels.items()):
             yield f"node {node.name} has paused operands; let its driver or MIG change finish first"

@@ -30,6 +30,11 @@ class Step:
     run: Callable[[], Awaitable[object]]
 
 
+def _check_nodes(now: Survey, *, is_operator_running: bool) -> None:
+    if reasons := list(takeover.unfinished_business(now.nodes.values(), is_operator_running)):
+        raise CannotAdopt(*reasons[:10])
+
+
 class Adoption:
     def __init__(self, client: Client, namespace: str, release: str, environment: Mapping[str, str]) -> None:
         self._client, self._release = client, release
@@ -42,9 +47,9 @@ class Adoption:
         operator = await self._nvidias_operator(now)
         if not (has_begun or operator or any(map(is_nvidias, now.daemonsets))):
             return
+        await self._check_release_name(now)
+        _check_nodes(now, is_operator_running=bool(operator))
         if not has_begun:
-            if reasons := list(takeover.unfinished_business(now.nodes.values())):
-                raise CannotAdopt(*reasons[:10])
             yield Step(
                 "mark the ClusterPolicy, so that gpuop's operator stands still", partial(self._mark, now, "true")
             )
@@ -52,11 +57,21 @@ class Adoption:
             yield step
         if operator:
             yield Step("stop NVIDIA's operator: delete Deployment gpu-operator", partial(self._stop, now, operator))
+            # It may have begun with a node since the first look.
+            _check_nodes(await self._look(), is_operator_running=False)
         yield Step("replace the CRDs with gpuop's, which keep every field", partial(apply_crds, self._client))
         for stage in (self._claim_pods, self._orphan_pods, self._own_pods, self._hand_over_operands):
             for step in stage(await self._look()):
                 yield step
         yield Step("let gpuop's operator go ahead", partial(self._mark, now, None))
+
+    async def _check_release_name(self, now: Survey) -> None:
+        for secret in await helm_release.stored_revisions(self._client, self._release, now.namespace):
+            if helm_release.release_in(secret).get("chart", {}).get("metadata", {}).get("name") != "gpuop":
+                raise CannotAdopt(
+                    f"the Helm release {self._release} exists and is not gpuop's, and uninstalling it would remove "
+                    "every driver; give --release another name"
+                )
 
     async def _nvidias_operator(self, now: Survey) -> Object | None:
         found = await self._client.get(DEPLOYMENTS, "gpu-operator", now.namespace)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpuop.controller.view import DRIVERS, OUR_KINDS, POLICIES
 from gpuop.decide.drift import owned_fields
+from gpuop.decide.foreign import is_nvidias
 from gpuop.decide.leftovers import removal_patch
 from gpuop.kube.client import Client, Object
 from gpuop.kube.errors import ApiError
@@ -32,6 +33,9 @@ class Uninstall:
         policies = [(kind, each) for kind in (POLICIES, DRIVERS) for each in await self._list(kind) if _is_served(each)]
         if elsewhere := {each["status"].get("namespace") for _, each in policies} - {self.namespace, None}:
             raise WrongNamespace(f"gpuop runs in another namespace; add -n {elsewhere.pop()}")
+        if await self._are_nvidias(policies):
+            self.report("leaving the policies and CRDs: NVIDIA's operator has pods that depend on them")
+            keep_policy, delete_crds = True, False
         await self._stop_operator()
         for kind, policy in () if keep_policy else policies:
             await self._delete(kind, policy)
@@ -53,6 +57,11 @@ class Uninstall:
         for crd in custom_resource_definitions() if delete_crds else ():
             if live := await self.client.get(CRDS, crd["metadata"]["name"]):
                 await self._delete(CRDS, live)
+
+    async def _are_nvidias(self, policies: list[tuple[Resource, Object]]) -> bool:
+        """Our status is also on a policy that we have refused to take over."""
+        is_midway = any(names.ADOPTING in each["metadata"].get("annotations", ()) for _, each in policies)
+        return is_midway or any(map(is_nvidias, await self.client.list_all(DAEMON_SETS)))
 
     async def _stop_operator(self) -> None:
         deployment = await self.client.get(DEPLOYMENTS, "gpu-operator", self.namespace)

@@ -23,7 +23,6 @@ class PodState(Enum):
     NOT_READY = auto()
 
 
-BROKEN = (PodState.CANNOT_PULL, PodState.CANNOT_START, PodState.CRASHING)
 _TOO_MANY_RESTARTS = 5
 
 
@@ -33,7 +32,7 @@ class Pod:
     daemonset: str
     state: PodState
     detail: str = ""
-    """The image that cannot be pulled, or the container at fault."""
+    """The image that cannot be pulled, the container at fault, or why the kubelet turned the pod away."""
     driver_digest: str = ""
     name: str = ""
     uid: str = ""
@@ -43,7 +42,9 @@ class Pod:
     revision: str = ""
     versions: str = ""
     is_ending: bool = False
+    is_backing_off: bool = False
     keeps_failing: bool = False
+    """Both need the kubelet's back-off. A count of restarts alone also grows with every reboot."""
     has_images: bool = False
     """Kept only for a pod that pulls images."""
     created: float = 0.0
@@ -51,12 +52,17 @@ class Pod:
     running_since: float = 0.0
     """By the node's clock: when its kubelet took the pod, and when the pod's oldest container started."""
 
+    @property
+    def cannot_run(self) -> bool:
+        return self.state in (PodState.CANNOT_PULL, PodState.CANNOT_START) or self.is_backing_off
+
     @classmethod
     def from_manifest(cls, manifest: Manifest) -> Self:
         metadata, containers = manifest["metadata"], _statuses(manifest)
         labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
         owners = [o["name"] for o in metadata.get("ownerReferences", ()) if o["kind"] == "DaemonSet"]
         state, detail = _state(manifest)
+        backing_off = [each for each in containers if _waits_for(each) == "CrashLoopBackOff"]
         pulls = labels.get(names.OPERAND) == names.IMAGE_PULL
         main = manifest.get("status", {}).get("containerStatuses", ())
         starts = (each.get("state", {}).get("running", {}).get("startedAt") for each in main)
@@ -66,7 +72,7 @@ class Pod:
             state=state,
             detail=sys.intern(detail),
             driver_digest=sys.intern(annotations.get(names.DRIVER_DIGEST, "")),
-            name=metadata["name"],
+            name=metadata.get("name", ""),
             uid=metadata.get("uid", ""),
             operand=sys.intern(labels.get(names.OPERAND, "")),
             pool=sys.intern(labels.get(names.POOL, "")),
@@ -74,8 +80,8 @@ class Pod:
             revision=sys.intern(labels.get("controller-revision-hash", "")),
             versions=sys.intern(annotations.get(names.VERSIONS, "")),
             is_ending="deletionTimestamp" in metadata,
-            keeps_failing=state == PodState.CRASHING
-            and any(not each.get("ready") and each.get("restartCount", 0) >= _TOO_MANY_RESTARTS for each in containers),
+            is_backing_off=bool(backing_off),
+            keeps_failing=any(each.get("restartCount", 0) >= _TOO_MANY_RESTARTS for each in backing_off),
             has_images=pulls and bool(containers) and all(map(_has_image, containers)),
             created=_seconds(metadata.get("creationTimestamp")),
             accepted=_seconds(manifest.get("status", {}).get("startTime")),
@@ -92,9 +98,12 @@ def _statuses(manifest: Manifest) -> list[Manifest]:
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
 
+def _waits_for(container: Manifest) -> str:
+    return str(container.get("state", {}).get("waiting", {}).get("reason", ""))
+
+
 def _has_image(container: Manifest) -> bool:
-    reason = container.get("state", {}).get("waiting", {}).get("reason", "")
-    return bool(container.get("imageID")) or reason in ("CreateContainerError", "RunContainerError")
+    return bool(container.get("imageID")) or _waits_for(container) in ("CreateContainerError", "RunContainerError")
 
 
 def _node_of(spec: Manifest) -> str:
@@ -115,12 +124,17 @@ def _state(manifest: Manifest) -> tuple[PodState, str]:
         return PodState.READY, ""
     if conditions.get("PodScheduled") == "False":
         return PodState.UNSCHEDULABLE, ""
+    if status.get("phase") == "Failed" and status.get("reason"):
+        return PodState.UNSCHEDULABLE, status["reason"]
     for container in _statuses(manifest):
-        reason = container.get("state", {}).get("waiting", {}).get("reason")
+        reason = _waits_for(container)
         if reason in _PULL_FAILURES:
             return PodState.CANNOT_PULL, container["image"]
         if reason in ("CreateContainerConfigError", "CreateContainerError"):
             return PodState.CANNOT_START, container["name"]
-        if not container.get("ready") and (container.get("restartCount") or reason == "CrashLoopBackOff"):
+        # A reboot ends containers for a reason that the kubelet calls Unknown.
+        ended_by = container.get("lastState", {}).get("terminated", {}).get("reason")
+        has_crashed = container.get("restartCount") and ended_by not in ("Unknown", "Completed")
+        if not container.get("ready") and (has_crashed or reason == "CrashLoopBackOff"):
             return PodState.CRASHING, container["name"]
     return PodState.NOT_READY, ""

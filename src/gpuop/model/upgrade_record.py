@@ -1,6 +1,7 @@
 """Where a node is in its upgrade. Stored on the node, so that the operator can be killed at any instant."""
 
 from enum import StrEnum
+from typing import Literal
 
 import msgspec
 
@@ -48,6 +49,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     goal: Driver | None = None
     cordoned: bool = False
     """By us."""
+    gate: Literal["", "waiting", "open"] = ""
+    """Of a group's member: it may evict all that it has to, and then, so may the other members."""
     touched: bool = False
     """The old driver may be gone, so only a validation can end this."""
     driver_pod: str = ""

@@ -62,7 +62,9 @@ def build(site: Site) -> Parts:
         part = patched(own_site, part, spec.driver.pod_patch, setting)
         template = (part.manifest if isinstance(part, Withheld) else part)["spec"]["template"]
         template["metadata"]["annotations"][names.VERSIONS] = versions
-        template["metadata"]["annotations"][names.TEMPLATE] = names.fingerprint(json.dumps(template, sort_keys=True))
+        template["metadata"]["annotations"][names.TEMPLATE] = names.fingerprint(
+            json.dumps(template["spec"], sort_keys=True)
+        )
         yield part
 
 

@@ -69,7 +69,10 @@ def _replace(now: Snapshot, record: Record, goal: Driver, tenants: Sequence[Tena
     if tenants is None:
         return Step(needs_tenants=True)
     if any(tenant.uses_gpu for tenant in tenants):
-        return Step() if record.failure else Step(write(now, entering(now, record, Phase.POD_DELETION)))
+        if now.policy.auto_upgrade and not record.failure:
+            return Step(write(now, entering(now, record, Phase.POD_DELETION)))
+        cause = "GPU pods keep the node's driver from being replaced, and autoUpgrade is off."
+        return Step(problem=Problem("UpgradeBlocked", cause, "Drain the node, or turn autoUpgrade on."))
     if now.pool != goal.pool:
         return Step(write(now, record, pool=goal.pool))
     assert now.driver

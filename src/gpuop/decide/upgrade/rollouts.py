@@ -52,6 +52,7 @@ class Rollouts:
         for owner in self._rosters:
             before, after = self._announced.get(owner, Turns()), self._turns_of(owner)
             called |= (after.pull - before.pull) | (after.start - before.start) | (before.held - after.held)
+            called |= (before.barred - after.barred) | (after.given_up - before.given_up)
             self._announced[owner] = after
         return called
 

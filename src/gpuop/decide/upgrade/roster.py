@@ -27,6 +27,8 @@ class Stage(Enum):
     ACTIVE = auto()
     VALIDATED = auto()
     FAILED = auto()
+    DOWN = auto()
+    """Not Ready since its driver was touched. That may be chance, or the new driver's doing."""
 
 
 _IN_LINE = (Stage.UNRECORDED, Stage.TO_PULL, Stage.PULLING, Stage.PULLED)
@@ -39,6 +41,8 @@ class Standing:
     unit: str
     """Its group, or else its own name."""
     unavailable: bool
+    bars_its_group: bool = False
+    """It has begun, and has not shown that it may evict all that it has to."""
 
     @classmethod
     def of(cls, now: Snapshot) -> Self:
@@ -46,11 +50,14 @@ class Standing:
         # A node that is down or skipped for reasons of its own would otherwise stall a small cluster for good.
         counts = node.cordoned and ((node.ready and not now.is_skipped) or stage == Stage.FAILED)
         group = record.group if record and stage in _HOLDS_A_SLOT else now.group
-        return cls(stage, group or node.name, counts or stage in _HOLDS_A_SLOT)
+        bars = record and record.group and record.phase != Phase.REQUIRED and not (record.gate or record.touched)
+        return cls(stage, group or node.name, counts or stage in _HOLDS_A_SLOT, bool(bars))
 
 
 def _stage(now: Snapshot) -> Stage:
     record = now.record
+    if record and record.touched and not now.node.ready:
+        return Stage.DOWN
     if record and record.failure:
         return Stage.FAILED
     if record and record.phase != Phase.REQUIRED:
@@ -72,11 +79,23 @@ class Turns:
     start: set[str] = field(default_factory=set)
     held: set[str] = field(default_factory=set)
     """These stay cordoned until the rest of their group is through."""
+    barred: set[str] = field(default_factory=set)
+    """These evict nobody until the rest of their group may."""
+    given_up: set[str] = field(default_factory=set)
+    """A member of their group could not be emptied."""
+    is_target_suspect: bool = False
     problems: list[Problem] = field(default_factory=list)
     free_slots: int = 0
 
     def of(self, name: str) -> Turn:
-        return Turn(name in self.pull, name in self.start, name not in self.held)
+        return Turn(
+            may_pull=name in self.pull,
+            may_start=name in self.start,
+            may_finish=name not in self.held,
+            may_evict=name not in self.barred,
+            group_has_failed=name in self.given_up,
+            is_target_suspect=self.is_target_suspect,
+        )
 
 
 class Roster:
@@ -87,8 +106,9 @@ class Roster:
         self._unavailable = 0
         self._active: dict[str, set[str]] = {}
         self._in_line: dict[str, set[str]] = {}
+        self._stuck: dict[str, set[str]] = {}
         self._ahead: dict[str, set[str]] = {}
-        """By unit, like the two above. These have begun to pull, or are cordoned anyway."""
+        """By unit, like the three above. These have begun to pull, or are cordoned anyway."""
 
     def __len__(self) -> int:
         return len(self._standings)
@@ -104,7 +124,7 @@ class Roster:
         """Holds a slot for a write to this version of the node, until another version shows whether it landed."""
         name = now.node.name
         self._promised[name] = now.node.resource_version
-        self._place(name, replace(self._standings[name], stage=Stage.ACTIVE, unavailable=True))
+        self._place(name, replace(self._standings[name], stage=Stage.ACTIVE, unavailable=True, bars_its_group=True))
 
     def release(self, name: str) -> None:
         """The promised write is known not to have landed."""
@@ -135,23 +155,33 @@ class Roster:
                 index.setdefault(standing.unit, set()).add(name)
 
     def _indexes(self, standing: Standing) -> list[dict[str, set[str]]]:
+        if standing.stage == Stage.FAILED and standing.bars_its_group:
+            return [self._stuck]
         if standing.stage not in _IN_LINE:
             return [self._active] if standing.stage in _HOLDS_A_SLOT else []
         is_ahead = standing.unavailable or standing.stage in (Stage.PULLING, Stage.PULLED)
         return [self._in_line, self._ahead] if is_ahead else [self._in_line]
 
     def turns(self, policy: UpgradePolicy) -> Turns:
-        turns = Turns(start=set(self._promised))
-        failed = self.counts[Stage.FAILED]
-        if policy.auto_upgrade and failed >= policy.max_failures and self._in_line:
-            cause = f"The driver upgrade has halted: {failed} failed, and maxFailures is {policy.max_failures}."
+        failed, down, most = self.counts[Stage.FAILED], self.counts[Stage.DOWN], policy.max_failures
+        is_suspect = policy.auto_upgrade and bool(failed or self.counts[Stage.CANNOT_PULL])
+        turns = Turns(start=set(self._promised), is_target_suspect=is_suspect)
+        # The first node that goes down holds up no other. Further ones count against the driver.
+        if policy.auto_upgrade and failed + max(0, down - 1) >= most and self._in_line:
+            lost = f" and {down} went down" if down > 1 else ""
+            cause = f"The driver upgrade has halted: {failed} failed{lost}, and maxFailures is {most}."
             turns.problems.append(Problem("UpgradeHalted", cause, "Mend the failed nodes, or correct the policy."))
         elif policy.auto_upgrade:
             self._admit(policy, turns)
         for unit, members in self._active.items():
             busy = {name for name in members if self._standings[name].stage == Stage.ACTIVE}
-            busy |= self._in_line.get(unit, set()) & turns.start
+            joining = self._in_line.get(unit, set()) & turns.start
+            busy |= joining
             turns.held |= {name for name in members if len(busy) > (name in busy)}
+            if joining or any(self._standings[name].bars_its_group for name in members):
+                turns.barred |= members
+            if unit in self._stuck:
+                turns.given_up |= members
         return turns
 
     def _admit(self, policy: UpgradePolicy, turns: Turns) -> None:
@@ -162,6 +192,10 @@ class Roster:
         # Twice what can run at once, so that the next nodes have their images when their turn comes.
         lookahead = 2 * max(1, min(parallel, most))
         for unit in self._next_units():
+            if lookahead <= 0 and unit not in self._ahead and unit not in self._active:
+                break
+            if unit in self._stuck:
+                continue
             members = self._in_line[unit]
             standings = [self._standings[name] for name in members]
             needed = sum(not each.unavailable for each in standings)
@@ -179,8 +213,6 @@ class Roster:
             elif self.counts[Stage.CANNOT_PULL] < _MOST_FAILED_PULLS:
                 turns.pull |= {name for name in members if self._standings[name].stage == Stage.TO_PULL}
             lookahead -= 1
-            if lookahead <= 0 and unit not in self._ahead and unit not in self._active:
-                break
 
     def _next_units(self) -> Iterator[str]:
         def urgency(unit: str) -> tuple[bool, bool]:

@@ -23,7 +23,7 @@ class Target:
     pool: str
     digest: str
     template: str = ""
-    """A fingerprint of the whole pod, of which the digest covers only what is installed."""
+    """A fingerprint of the pod's spec, of which the digest covers only what is installed."""
     start_seconds: int = 1800
 
     def is_run_by(self, pod: Pod | None) -> bool:
@@ -89,16 +89,17 @@ class Snapshot:
         return bool(
             pull
             and not self.is_pulled
-            and (pull.state == PodState.CANNOT_PULL or self.now > pull.created + PULL_SECONDS)
+            and (pull.state in (PodState.CANNOT_PULL, PodState.UNSCHEDULABLE) or self.now > pull.created + PULL_SECONDS)
         )
 
     @property
     def is_outdated(self) -> bool:
         """A missing pod of the right pool is not: its DaemonSet makes the right one."""
         target, driver = self.target, self.driver
-        return target is not None and (
-            self.pool != target.pool or (driver is not None and not target.is_run_by(driver))
-        )
+        if target is None or self.pool == Driver(target.pool, target.digest).last_good_pool:
+            # Rolled back to the very driver that the policy asks for again.
+            return False
+        return self.pool != target.pool or (driver is not None and not target.is_run_by(driver))
 
     @property
     def is_requested(self) -> bool:
@@ -130,6 +131,10 @@ class Turn:
     may_pull: bool = False
     may_start: bool = False
     may_finish: bool = True
+    may_evict: bool = True
+    group_has_failed: bool = False
+    is_target_suspect: bool = False
+    """It has failed, or could not be pulled, on some node."""
 
 
 @dataclass(frozen=True, slots=True)

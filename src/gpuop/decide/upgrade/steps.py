@@ -14,7 +14,7 @@ from gpuop.decide.upgrade.snapshot import PULL_SECONDS, Snapshot, Step, Turn, Wr
 from gpuop.decide.upgrade.writes import entering, fail, finish, has_our_cordon, requeue, write
 from gpuop.model import names
 from gpuop.model.driver_policy import LONGEST_EVICTION
-from gpuop.model.pods import BROKEN, PodState
+from gpuop.model.pods import PodState
 from gpuop.model.problems import Problem
 from gpuop.model.selectors import selects
 from gpuop.model.tenants import Tenant
@@ -23,6 +23,8 @@ from gpuop.model.upgrade_record import DONE, Driver, Phase, Record
 Tenants = Sequence[Tenant] | None
 """None until the step has asked for them."""
 
+_REJECTED_PULL_SECONDS = 300
+"""Until the next try. With the driver's priority the pod would get in, but by preempting a workload."""
 _EMPTYING = (Phase.WAIT_FOR_JOBS, Phase.POD_DELETION, Phase.DRAIN)
 
 
@@ -33,14 +35,14 @@ def next_step(now: Snapshot, turn: Turn, tenants: Tenants = None) -> Step:
     if spent := pulls + now.operands_of_an_older_driver:
         return Step(delete=spent)
     if record is None or record.phase == Phase.REQUIRED:
-        step = _repair(now, tenants) if not (record and record.failure) else None
+        step = None if turn.is_target_suspect or (record and record.failure) else _repair(now, tenants)
         return step or (_waiting(now, record, turn) if record else _at_rest(now))
     if not now.pool:
         return finish(now)
     if record.failure and now.node.labels.get(names.UPGRADE_STATE) == Phase.REQUIRED:
         return requeue(now, record, keep_cordon=True)
     if record.phase in _EMPTYING:
-        return _emptying(now, record, tenants)
+        return _emptying(now, record, turn, tenants)
     return install.next_step(now, record, turn, tenants)
 
 
@@ -50,7 +52,7 @@ def _repair(now: Snapshot, tenants: Tenants) -> Step | None:
     if target is None or not now.pool or not now.node.ready or now.is_skipped:
         return None
     is_stale = now.pool != target.pool or (pod is not None and pod.template != target.template)
-    is_down = pod.state in BROKEN if pod else not any(each.operand == "driver" for each in now.pods)
+    is_down = pod.cannot_run if pod else not any(each.operand == "driver" for each in now.pods)
     if not is_stale or not is_down:
         return None
     if tenants is None:
@@ -99,11 +101,16 @@ def _in_line(now: Snapshot, turn: Turn) -> Step:
         return Step(problem=Problem("UpgradeSkipped", "The node is labelled to keep its old driver.", cure))
     waiting = Problem("Upgrading", "The node waits its turn for a new driver.", "Wait.")
     if pull is None or now.is_pulled:
-        return Step(pull=turn.may_pull and not now.is_pulled, problem=waiting)
+        # The name is taken until an earlier pull pod has gone.
+        is_free = not any(pod.operand == names.IMAGE_PULL for pod in now.pods)
+        return Step(pull=turn.may_pull and is_free and not now.is_pulled, problem=waiting)
     if not now.pull_has_failed:
         return Step(problem=waiting, wake_at=pull.created + PULL_SECONDS + 1)
+    if pull.state == PodState.UNSCHEDULABLE and now.now < pull.created + _REJECTED_PULL_SECONDS:
+        cause = f"The kubelet turned away the pod that pulls the new driver: {pull.detail}."
+        problem = Problem("ImagePullFailed", cause, "Make room for one more pod on the node.")
+        return Step(problem=problem, wake_at=pull.created + _REJECTED_PULL_SECONDS)
     if pull.state != PodState.CANNOT_PULL:
-        # Such as one that a full kubelet turned away.
         return Step(delete=[pull])
     cause = f"{pull.detail} cannot be pulled, so the node keeps its driver and its pods."
     cure = "Mirror that image, or correct the driver's repository, version or imagePullSecrets."
@@ -129,7 +136,7 @@ def _start(now: Snapshot, record: Record) -> Step:
     return Step(write(now, entering(now, begun, phase), cordon=True, clear=names.UPGRADE_REQUESTED), takes_slot=True)
 
 
-def _emptying(now: Snapshot, record: Record, tenants: Tenants) -> Step:
+def _emptying(now: Snapshot, record: Record, turn: Turn, tenants: Tenants) -> Step:
     # A failure is not forgotten just because the node or its DaemonSet is away for a moment.
     is_paused = now.target is None or not now.node.ready
     if not now.policy.auto_upgrade or (not record.failure if is_paused else record.attempt != now.attempt):
@@ -144,7 +151,7 @@ def _emptying(now: Snapshot, record: Record, tenants: Tenants) -> Step:
         return Step(problem=install.failure_of(record, "Its old driver still runs."))
     if record.phase == Phase.WAIT_FOR_JOBS:
         return _waiting_for_jobs(now, record, tenants)
-    return _evicting(now, record, tenants)
+    return _evicting(now, record, turn, tenants)
 
 
 def _waiting_for_jobs(now: Snapshot, record: Record, tenants: Sequence[Tenant]) -> Step:
@@ -157,9 +164,22 @@ def _waiting_for_jobs(now: Snapshot, record: Record, tenants: Sequence[Tenant]) 
     return Step(problem=Problem("UpgradeWaiting", cause, "Wait, or change waitForCompletion."), wake_at=deadline)
 
 
-def _evicting(now: Snapshot, record: Record, tenants: Sequence[Tenant]) -> Step:
+def _at_the_gate(now: Snapshot, record: Record, turn: Turn) -> Step:
+    """Half of an NVLink domain on another driver is of no use, so no member evicts until all of them may."""
+    if turn.group_has_failed:
+        return requeue(now, record, keep_cordon=False)
+    if not record.gate:
+        return Step(write(now, replace(record, gate="waiting")))
+    if turn.may_evict:
+        return Step(write(now, entering(now, replace(record, gate="open"), record.phase)))
+    return Step(problem=Problem("Upgrading", "The node waits until the rest of its group can be emptied.", "Wait."))
+
+
+def _evicting(now: Snapshot, record: Record, turn: Turn, tenants: Sequence[Tenant]) -> Step:
     policy, draining = now.policy, record.phase == Phase.DRAIN
     leaving, refusals = to_evict(tenants, policy, draining)
+    if record.group and not record.touched and record.gate != "open" and not refusals:
+        return _at_the_gate(now, record, turn)
     if not leaving:
         return Step(write(now, entering(now, replace(record, touched=True), Phase.POD_RESTART)))
     deadline = record.since + ((policy.drain if draining else policy.pod_deletion).timeout_seconds or LONGEST_EVICTION)

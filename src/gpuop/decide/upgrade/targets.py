@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 
-from gpuop.decide.drift import intent_of
 from gpuop.decide.upgrade.snapshot import Snapshot, Target
 from gpuop.model import names
 from gpuop.model.names import Manifest
-from gpuop.model.pods import BROKEN
 from gpuop.model.upgrade_record import DONE
 from gpuop.operands.stack import Stack
 
@@ -15,13 +13,13 @@ _BEYOND_THE_PROBE = 600
 
 
 def targets_of(stack: Stack, live: Mapping[str, Manifest]) -> dict[str, Target]:
-    """By pool. One counts only once Kubernetes makes its pods from the template that we want."""
+    """By pool. One counts only once its DaemonSet has been written with the pod spec that we want."""
     targets = {}
     for key, wanted in stack.objects.items():
         if key.kind != "DaemonSet" or wanted["metadata"]["labels"][names.OPERAND] != "driver" or key in stack.withheld:
             continue
         current, template = live.get(key.name), wanted["spec"]["template"]
-        if current and intent_of(current) == intent_of(wanted) and _is_observed(current):
+        if current and _pod_of(current) == _pod_of(wanted):
             annotations, probe = template["metadata"]["annotations"], template["spec"]["containers"][0]["startupProbe"]
             allowed = probe.get("initialDelaySeconds", 0) + probe["periodSeconds"] * probe["failureThreshold"]
             pool = wanted["metadata"]["labels"][names.POOL]
@@ -31,8 +29,8 @@ def targets_of(stack: Stack, live: Mapping[str, Manifest]) -> dict[str, Target]:
     return targets
 
 
-def _is_observed(daemonset: Manifest) -> bool:
-    return bool(daemonset.get("status", {}).get("observedGeneration", 0) >= daemonset["metadata"]["generation"])
+def _pod_of(daemonset: Manifest) -> object:
+    return daemonset["spec"]["template"]["metadata"].get("annotations", {}).get(names.TEMPLATE)
 
 
 def is_concerned(now: Snapshot) -> bool:
@@ -44,5 +42,5 @@ def is_concerned(now: Snapshot) -> bool:
         or now.is_outdated
         or now.is_requested
         or bool(now.operands_of_an_older_driver)
-        or any(pod.operand == names.IMAGE_PULL or (pod.operand == "driver" and pod.state in BROKEN) for pod in now.pods)
+        or any(pod.operand == names.IMAGE_PULL or (pod.operand == "driver" and pod.cannot_run) for pod in now.pods)
     )
