@@ -377,6 +377,23 @@ rules:
   - watch
   resourceNames:
   - servicemonitors.monitoring.coreos.com
+  - gpuclusters.nvidia.com
+- apiGroups:
+  - nvidia.com
+  resources:
+  - gpuclusters
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - config.openshift.io
+  resources:
+  - clusterversions
+  verbs:
+  - list
+  - watch
+  resourceNames:
+  - version
 - apiGroups:
   - ''
   resources:

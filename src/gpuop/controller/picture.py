@@ -98,7 +98,7 @@ class Picture:
     def refresh(self, changed: Changed) -> Work:
         view = self._view
         policy = active_policy(view.policies.items.values())
-        standstill = takeover_problem(policy, view.nvidias_daemonsets()) if policy else None
+        standstill = (view.unsupported() or takeover_problem(policy, view.nvidias_daemonsets())) if policy else None
         basis = (Revision.of(policy), standstill, set(map(Revision.of, view.drivers.items.values())))
         if basis != self._basis:
             if standstill and standstill != self.standstill:

@@ -8,6 +8,7 @@ from gpuop.controller.metrics import Metrics
 from gpuop.controller.picture import Picture, Revision
 from gpuop.controller.view import POLICIES, View
 from gpuop.decide import status as decide
+from gpuop.decide.foreign import takeover_problem
 from gpuop.decide.health import rollout_problem
 from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client
@@ -84,7 +85,8 @@ class StatusWriter:
         if revision != picture.revision:
             return None
         if picture.standstill:
-            if _is_served_elsewhere(policy, self._namespace):
+            nvidias = self._view.nvidias_daemonsets()
+            if _is_served_elsewhere(policy, self._namespace) and takeover_problem(policy, nvidias):
                 return None
             status = decide.standstill_status(stamp, picture.standstill)
         elif picture.spec is None:
@@ -122,6 +124,8 @@ class StatusWriter:
         finally:
             self._next_write = time.monotonic() + _WRITE_INTERVAL
         cache.note(written)
+        if self._view.unsupported():
+            return  # An event is an object too.
         for event in decide.events_between(policy.get("status", {}), written["status"]):
             await self._emit(cache.resource, metadata, event)
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from gpuop.decide.foreign import is_nvidias
+from gpuop.decide.unsupported import unsupported_problem
 from gpuop.kube import resources
 from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client
@@ -21,6 +22,8 @@ from gpuop.operands.stack import ObjectKey
 
 POLICIES = resources.Resource("nvidia.com/v1", "ClusterPolicy", "clusterpolicies", namespaced=False)
 DRIVERS = resources.Resource("nvidia.com/v1alpha1", "NVIDIADriver", "nvidiadrivers", namespaced=False)
+GPU_CLUSTERS = resources.Resource("nvidia.com/v1alpha1", "GPUCluster", "gpuclusters", namespaced=False)
+CLUSTER_VERSIONS = resources.Resource("config.openshift.io/v1", "ClusterVersion", "clusterversions", namespaced=False)
 _A_DRIVER = "app.kubernetes.io/component=nvidia-driver"
 _OPTIONAL_KINDS = (resources.ADMISSION_POLICIES, resources.ADMISSION_BINDINGS, resources.SERVICE_MONITORS)
 OUR_KINDS = (
@@ -79,8 +82,9 @@ class View:
         self._pods = Cache(
             client, resources.PODS, Pod.from_manifest, self._on_pod, namespace=namespace, labels=names.OPERAND
         )
-        self._monitor_crd = Cache(
-            client, resources.CRDS, _generation_and_status, self._on_crd, name=names.SERVICE_MONITOR_CRD
+        self._gpu_clusters = Cache(client, GPU_CLUSTERS, bool, self._on_any, optional=True)
+        self._openshift = Cache(
+            client, CLUSTER_VERSIONS, bool, self._on_any, name=names.OPENSHIFT_VERSION, optional=True
         )
         self.ours: dict[str, Cache[Manifest]] = {
             each.kind: Cache(
@@ -95,9 +99,17 @@ class View:
             )
             for each in OUR_KINDS
         }
+        # A kind that is not served is looked for only now and then, unless its CRD shows up.
+        crds = [
+            Cache(client, resources.CRDS, _generation_and_status, partial(_look_again, cache), name=name)
+            for name, cache in (
+                (names.SERVICE_MONITOR_CRD, self.ours[resources.SERVICE_MONITORS.kind]),
+                (names.GPU_CLUSTER_CRD, self._gpu_clusters),
+            )
+        ]
         self._caches: list[Cache[Any]] = [
-            self.policies, self.nodes, self.namespace, self.config_maps, self._pods, self._monitor_crd,
-            self.drivers, self._foreign_pods, *self._strangers, *self.ours.values(),
+            self.policies, self.nodes, self.namespace, self.config_maps, self._pods, self._gpu_clusters, self._openshift,
+            self.drivers, self._foreign_pods, *self._strangers, *self.ours.values(), *crds,
         ]  # fmt: skip
         for cache in self._caches:
             cache.on_state = self.wake.set
@@ -125,6 +137,9 @@ class View:
 
     def nvidias_daemonsets(self) -> list[str]:
         return [name for cache in self._strangers for name, is_theirs in cache.items.items() if is_theirs]
+
+    def unsupported(self) -> Problem | None:
+        return unsupported_problem(bool(self._openshift.items), self._gpu_clusters.items)
 
     def pods_on(self, node: str) -> list[Pod]:
         return [self._pods.items[name] for name in self._pod_names.get(node, ())]
@@ -156,9 +171,6 @@ class View:
         self._changed.objects.add(ObjectKey(kind, name))
         self.wake.set()
 
-    def _on_crd(self, *_: object) -> None:
-        self.ours[resources.SERVICE_MONITORS.kind].look_again()
-
     def _on_pod(self, name: str, before: Pod | None, after: Pod | None) -> None:
         if before:
             self._pod_names[before.node].discard(name)
@@ -171,6 +183,10 @@ class View:
                 self.running_versions[pod.versions] += change
         self._changed.pods_on.update(pod.node for pod in (before, after) if pod)
         self.wake.set()
+
+
+def _look_again(cache: Cache[Any], *_: object) -> None:
+    cache.look_again()
 
 
 def _without_managed_fields(manifest: Manifest) -> Manifest:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
 
-from gpuop.controller.view import DRIVERS, POLICIES
+from gpuop.controller.view import CLUSTER_VERSIONS, DRIVERS, GPU_CLUSTERS, POLICIES
 from gpuop.decide.node_plan import NodePlan, plan_node
 from gpuop.decide.policies import active_policy, read_drivers
+from gpuop.decide.unsupported import unsupported_problem
 from gpuop.kube.client import Client, Object
 from gpuop.kube.resources import CONFIG_MAPS, DAEMON_SETS, NODES, PODS
 from gpuop.model.config_maps import ConfigMap
@@ -36,6 +37,9 @@ class Survey:
 
     @classmethod
     async def take(cls, client: Client, fallback_namespace: str, environment: Mapping[str, str]) -> Self:
+        gpu_clusters = [each["metadata"]["name"] for each in await client.list_served(GPU_CLUSTERS)]
+        if problem := unsupported_problem(bool(await client.list_served(CLUSTER_VERSIONS)), gpu_clusters):
+            raise CannotAdopt(f"{problem.cause} {problem.cure}")
         policy = active_policy(await client.list_served(POLICIES))
         if policy is None:
             raise CannotAdopt("the cluster has no ClusterPolicy, so there is nothing to take over")

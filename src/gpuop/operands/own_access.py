@@ -14,6 +14,7 @@ ACCOUNT = "gpu-operator"
 _WRITE = "get create patch delete"
 _ADMISSION = "admissionregistration.k8s.io"
 _ADMISSION_KINDS = "validatingadmissionpolicies validatingadmissionpolicybindings"
+_AWAITED_CRDS = [names.SERVICE_MONITOR_CRD, names.GPU_CLUSTER_CRD]
 _EVERY_OPERAND = {
     "dcgm": {"enabled": True},
     "dcgmExporter": {"enablePodLabels": True},
@@ -76,7 +77,10 @@ def operator_access(namespace: str) -> Iterator[Manifest]:
             rule("clusterroles clusterrolebindings", _WRITE, RBAC, named["ClusterRole"]),
             rule("runtimeclasses", f"list watch {_WRITE}", "node.k8s.io"),
             rule("namespaces", "list watch patch", names=[namespace]),
-            rule("customresourcedefinitions", "list watch", "apiextensions.k8s.io", [names.SERVICE_MONITOR_CRD]),
+            rule("customresourcedefinitions", "list watch", "apiextensions.k8s.io", _AWAITED_CRDS),
+            # To stand still where either exists.
+            rule("gpuclusters", "list watch", "nvidia.com"),
+            rule("clusterversions", "list watch", "config.openshift.io", [names.OPENSHIFT_VERSION]),
             *granted["ClusterRole"],
         ],
     )
