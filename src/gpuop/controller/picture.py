@@ -10,6 +10,7 @@ from gpuop.controller.view import Changed, View
 from gpuop.decide.fleet import Pools, Tally
 from gpuop.decide.foreign import beside_a_foreign_driver, takeover_problem
 from gpuop.decide.health import Workload, assess, is_open_for_work, workloads_of
+from gpuop.decide.node_configs import GENERATED, config_problems, plugin_config_problems, with_updates_held
 from gpuop.decide.node_plan import NodePlan, plan_node
 from gpuop.decide.policies import active_policy, read_drivers
 from gpuop.decide.settled import settled_by
@@ -19,12 +20,13 @@ from gpuop.decide.upgrade.targets import is_concerned, targets_of
 from gpuop.kube.resources import ADMISSION_POLICIES, DAEMON_SETS, SERVICE_MONITORS
 from gpuop.logs import log
 from gpuop.model import names
+from gpuop.model.config_maps import ConfigMap
 from gpuop.model.driver_resources import DriverResource
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
 from gpuop.model.policy import InvalidPolicy, PolicySpec, parse_spec
 from gpuop.model.problems import Problem
-from gpuop.operands import driver
+from gpuop.operands import driver, mig_manager
 from gpuop.operands.site import Site
 from gpuop.operands.stack import ObjectKey, Stack, build_stack
 
@@ -78,6 +80,10 @@ class Picture:
         self.driver_tallies: dict[str, Tally] = defaultdict(Tally)
         self.workloads: list[Workload] = []
         self._site: Site | None = None
+        self._built = self.stack
+        """The stack before any update is held back."""
+        self._without_config: set[str] = set()
+        """The nodes on which the device plugin could not start again."""
         self._plans: dict[str, NodePlan] = {}
         self._targets: dict[str, Target] = {}
 
@@ -113,10 +119,15 @@ class Picture:
         changed.nodes.update(filter(self._is_starting, changed.pods_on))
         nodes = [name for name in sorted(changed.nodes) if self._replan(name)]
         objects = list(changed.objects)
-        if self._rebuild(self.spec, policy, changed.config_maps) or self.pools.in_use != pools_before:
+        stale, configs_before = changed.nodes | changed.pods_on, self._configs()
+        generated = self._generated(self.spec, changed.config_maps)
+        stale.update(generated.values())
+        is_rebuilt = self._rebuild(self.spec, policy, bool(changed.config_maps - generated.keys()))
+        if self._configs() != configs_before:
+            stale |= self._plans.keys()
+        if self._hold_updates(stale) or is_rebuilt or self.pools.in_use != pools_before:
             # In the stack's order, which puts an account before the DaemonSet that runs as it.
             objects = list(dict.fromkeys((*self.stack.objects, *view.live_keys())))
-        stale = changed.nodes | changed.pods_on
         if objects:
             derived = workloads_of(self.stack), targets_of(self.stack, view.ours[DAEMON_SETS.kind].items)
             stale |= set() if derived == (self.workloads, self._targets) else self._plans.keys()
@@ -160,14 +171,40 @@ class Picture:
             site = replace(site, config_maps=dict(view.config_maps.items))
         if site == before:
             return False
-        self._site, self.stack = site, build_stack(site, policy)
+        self._site, self._built = site, build_stack(site, policy)
         return True
+
+    def _generated(self, spec: PolicySpec, config_maps: set[str]) -> dict[str, str]:
+        """Those that a MIG manager has published, each with its node, which alone they concern."""
+        nodes = {name: name.removesuffix(GENERATED) for name in config_maps - {mig_manager.own_layouts(spec)}}
+        return {name: node for name, node in nodes.items() if node != name and node in self._plans}
+
+    def _configs(self) -> list[ConfigMap | None]:
+        """Those that every node is checked against."""
+        if (site := self._site) is None:
+            return []
+        named = site.spec.device_plugin.config.name, mig_manager.own_layouts(site.spec)
+        return [site.config_maps.get(name) for name in named]
+
+    def _hold_updates(self, stale: set[str]) -> bool:
+        """Whether that changes what is withheld."""
+        for name in stale:
+            node, plan = self._view.nodes.items.get(name), self._plans.get(name)
+            problems = plugin_config_problems(self._site, node, plan) if self._site and node and plan else ()
+            if all(problem.warning for problem in problems):
+                self._without_config.discard(name)
+            else:
+                self._without_config.add(name)
+        before, live = self.stack.withheld, self._view.ours[DAEMON_SETS.kind].items
+        self.stack = with_updates_held(self._built, live) if self._without_config else self._built
+        return self.stack.withheld != before
 
     def _reassess(self, name: str) -> None:
         node, plan = self._view.nodes.items.get(name), self._plans.get(name)
-        if node and plan:
+        if node and plan and self._site:
+            configs = config_problems(self._site, node, plan, self._view.config_maps.items)
             pods, upgrade = self._view.pods_on(name), self._upgrade_problems.get(name)
-            self.tally.put(name, assess(node, plan, self.workloads, pods, upgrade))
+            self.tally.put(name, assess(node, plan, self.workloads, pods, upgrade, configs))
             for owner in plan.claimants:
                 drivers = [each for each in self.workloads if each.operand == "driver"]
                 self.driver_tallies[owner].put(name, assess(node, plan, drivers, pods, upgrade))

@@ -45,7 +45,7 @@ class Changed:
     nodes: set[str] = field(default_factory=set)
     pods_on: set[str] = field(default_factory=set)
     objects: set[ObjectKey] = field(default_factory=set)
-    config_maps: bool = False
+    config_maps: set[str] = field(default_factory=set)
 
 
 class View:
@@ -108,8 +108,8 @@ class View:
             )
         ]
         self._caches: list[Cache[Any]] = [
-            self.policies, self.nodes, self.namespace, self.config_maps, self._pods, self._gpu_clusters, self._openshift,
-            self.drivers, self._foreign_pods, *self._strangers, *self.ours.values(), *crds,
+            self.policies, self.nodes, self.namespace, self.config_maps, self._pods, self._gpu_clusters,
+            self._openshift, self.drivers, self._foreign_pods, *self._strangers, *self.ours.values(), *crds,
         ]  # fmt: skip
         for cache in self._caches:
             cache.on_state = self.wake.set
@@ -163,8 +163,8 @@ class View:
                 self.foreign_drivers[node] += change
                 self._on_node(node)
 
-    def _on_config_map(self, *_: object) -> None:
-        self._changed.config_maps = True
+    def _on_config_map(self, name: str, *_: object) -> None:
+        self._changed.config_maps.add(name)
         self.wake.set()
 
     def _on_object(self, kind: str, name: str, *_: object) -> None:

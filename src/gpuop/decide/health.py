@@ -61,9 +61,17 @@ class NodeHealth:
 
 
 def assess(
-    node: Node, plan: NodePlan, workloads: Sequence[Workload], pods: Iterable[Pod], upgrade: Problem | None = None
+    node: Node,
+    plan: NodePlan,
+    workloads: Sequence[Workload],
+    pods: Iterable[Pod],
+    upgrade: Problem | None = None,
+    configs: Sequence[Problem] = (),
 ) -> NodeHealth:
-    """`upgrade` is what the node's upgrade has to say, which explains whatever else is amiss."""
+    """`upgrade` is what the node's upgrade has to say, which explains whatever else is amiss.
+
+    `configs` are the problems of the configs that it asks for. They hide no other, nor does a ready pod hide them.
+    """
     # While a pod is being replaced there are two; the ready one counts.
     by_daemonset = {pod.daemonset: pod for pod in sorted(pods, key=lambda pod: pod.state == PodState.READY)}
     desired, ready, faults = [], [], list[tuple[int, Problem]]()
@@ -93,7 +101,7 @@ def assess(
         problems.append(Problem("NodeNotReady", "The node is not Ready.", "Run: kubectl describe node NODE"))
     elif faults and all(problem.warning for problem in problems):
         problems.append(min(faults, key=lambda fault: fault[0])[1])
-    return NodeHealth(tuple(desired), tuple(ready), tuple(problems))
+    return NodeHealth(tuple(desired), tuple(ready), tuple(dict.fromkeys((*problems, *configs))))
 
 
 def is_open_for_work(node: Node, pods: Iterable[Pod]) -> bool:

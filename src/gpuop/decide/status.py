@@ -1,8 +1,8 @@
 """The status that a policy should show, and the events that a change of it deserves."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import groupby
 from typing import Literal
@@ -95,7 +95,7 @@ def invalid_status(stamp: Stamp, mistakes: Sequence[str]) -> Manifest:
 
 def running_status(stamp: Stamp, tally: Tally, workloads: Sequence[Workload], others: Iterable[Problem]) -> Manifest:
     problems = sorted(
-        {*others, *tally.nodes_with},
+        without_echoes({*others, *tally.nodes_with}),
         key=lambda each: (each.reason in _PASSING, each.warning, each.reason, each.cause, each.cure),
     )
     errors = [problem for problem in problems if not problem.warning]
@@ -119,6 +119,11 @@ def running_status(stamp: Stamp, tally: Tally, workloads: Sequence[Workload], ot
     if NO_DISCOVERY in problems:
         return stamp.status("ready", NO_DISCOVERY.reason, NO_DISCOVERY.cause, **details)
     return stamp.status("ready", "NoGPUNodes", "The cluster has no GPU node to serve.", **details)
+
+
+def without_echoes(problems: Collection[Problem]) -> list[Problem]:
+    """A bad config is a warning while no node uses it, and need not be told twice once one does."""
+    return [each for each in problems if not (each.warning and replace(each, warning=False) in problems)]
 
 
 def _reported(problem: Problem, nodes: Iterable[str]) -> ReportedProblem:

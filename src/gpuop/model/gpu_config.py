@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpuop.model.findings import NATIVE, NVIDIA, Finding, of_yaml
 from gpuop.model.names import GPU_RESOURCES
 from gpuop.model.problems import BadInput
 from gpuop.model.values import Reader, boolean, duration, list_of, one_of, refuse, text, whole_number
@@ -113,28 +114,54 @@ _LEAVES = (
 )
 _BRANCHES = {leaf[: cut.start()] for leaf in _LEAVES for cut in re.finditer(r"^|\.|\[", leaf)}
 _KEYS = sorted(key for key in (*_LEAVES, *_BRANCHES) if key and not key.endswith("]"))
+_MAX_WARNINGS = 50
 
 
 def parse_gpu_config(raw: bytes, source: str) -> GpuConfig:
-    document, *more = load_documents(raw, source) or [{}]
-    if more:
-        raise BadInput(f"{source}: holds several documents; keep one")
-    reading = _Reading(document, source)
-    reading.walk(document, (), "")
-    if not reading.mistakes:
-        sharing = reading.sharing()
-    if reading.mistakes:
-        raise BadInput(*reading.mistakes)
+    reading = _Reading(raw, source)
+    if mistakes := [each.text for each in reading.mistakes if NATIVE in each.refused_by]:
+        raise BadInput(*mistakes)
     fields = {dotted(path): value for path, value in reading.values.items() if dotted(path) in FIELDS}
-    return GpuConfig(fields, sharing, tuple(reading.warnings))
+    return GpuConfig(fields, reading.sharing, tuple(reading.warnings))
+
+
+def check_gpu_config(raw: bytes, source: str) -> list[Finding]:
+    """What our programs or NVIDIA's would make of it."""
+    try:
+        reading = _Reading(raw, source)
+    except BadInput as error:
+        return list(of_yaml(error))
+    return [*reading.mistakes, *(Finding(text, ()) for text in reading.warnings)]
+
+
+def _nvidias_may_take(key: str, value: Any) -> bool:
+    """Of a value that ours refuse. The operator's environment replaces the two strategies."""
+    return (
+        (key, value) in (("version", ""), ("flags.deviceDiscoveryStrategy", "tegra"))
+        or (key.endswith(("deviceListStrategy", "deviceIDStrategy")) and isinstance(value, str | list))
+        or (key.endswith(".replicas") and isinstance(value, int) and value > MAX_REPLICAS)
+        or (key.endswith(".devices") and value == [])
+    )
+
+
+def _is_quoted(key: str, value: Any) -> bool:
+    """A number or a boolean in quotes, which ours take and Go's decoder does not."""
+    is_flag = _LEAVES[key] is boolean and value in ("true", "false")
+    return is_flag or (key.endswith(".replicas") and isinstance(value, str))
 
 
 class _Reading:
-    def __init__(self, document: Any, source: str) -> None:
-        self._document, self._source = document, source
+    def __init__(self, raw: bytes, source: str) -> None:
+        self._source = source
+        self._document, *more = load_documents(raw, source) or [{}]
         self.values: dict[FieldPath, Any] = {}
-        self.mistakes: list[str] = []
+        self.mistakes: list[Finding] = []
         self.warnings: list[str] = []
+        self.walk(self._document, (), "")
+        is_whole = not any(NATIVE in each.refused_by for each in self.mistakes)
+        self.sharing = self._sharing() if is_whole else Sharing()
+        if more:
+            self.mistakes.insert(0, Finding(f"{source}: holds several documents; keep one", (NATIVE,)))
 
     def _place(self, path: FieldPath) -> str:
         return f"{self._source}:{line_of(self._document, path)}: {dotted(path) or 'document'}"
@@ -143,9 +170,7 @@ class _Reading:
         """`key` is the path as the tables spell it."""
         try:
             if key in _LEAVES:
-                if _LEAVES[key] is boolean and isinstance(value, str):
-                    value = _YAML_BOOLEANS.get(value.lower(), value)
-                self.values[path] = _LEAVES[key](value)
+                self._read_leaf(value, path, key)
             elif f"{key}[]" in _BRANCHES:
                 if not isinstance(value, list):
                     raise refuse(value, "a list; start each entry with '- '")
@@ -158,19 +183,27 @@ class _Reading:
             else:
                 raise refuse(value, "a mapping")
         except ValueError as error:
-            self.mistakes.append(f"{self._place(path)}: {error}")
+            refused_by = (NATIVE,) if _nvidias_may_take(key, value) else (NATIVE, NVIDIA)
+            self.mistakes.append(Finding(f"{self._place(path)}: {error}", refused_by, key))
+
+    def _read_leaf(self, value: Any, path: FieldPath, key: str) -> None:
+        if _LEAVES[key] is boolean and isinstance(value, str):
+            value = _YAML_BOOLEANS.get(value.lower(), value)
+        self.values[path] = _LEAVES[key](value)
+        if _is_quoted(key, value):
+            self.mistakes.append(Finding(f"{self._place(path)}: NVIDIA's programs take no quotes here", (NVIDIA,)))
 
     def _walk_mapping(self, mapping: dict[str, Any], path: FieldPath, key: str) -> None:
         # Go's decoder takes a key in any case, so files that rely on it are in use.
         known = {_last(each).lower(): each for each in _KEYS if each.rpartition(".")[0] == key}
         for given, value in mapping.items():
             child = known.get(given.lower())
-            if child is None:
+            if child is None and len(self.warnings) < _MAX_WARNINGS:
                 self.warnings.append(f"{self._place((*path, given))}: ignored; {_advice(given, key)}")
-            elif value is not None:
+            elif child and value is not None:
                 self.walk(value, (*path, _last(child)), child)
 
-    def sharing(self) -> Sharing:
+    def _sharing(self) -> Sharing:
         if any(self.values.get(("resources", kind)) for kind in ("gpus", "mig")):
             self.warnings.append(f"{self._place(('resources',))}: ignored; use devices and rename under sharing")
         given = [self._section(each) for each, section in _SECTIONS.items() if ("sharing", section) in self.values]
@@ -181,7 +214,8 @@ class _Reading:
     def _section(self, strategy: str) -> Sharing:
         path = ("sharing", _SECTIONS[strategy])
         if not self.values.get((*path, "resources")):
-            self.mistakes.append(f"{self._place(path)}: needs resources, a list of entries with name and replicas")
+            what = "needs resources, a list of entries with name and replicas"
+            self.mistakes.append(Finding(f"{self._place(path)}: {what}"))
         rules = tuple(self._rules(path))
         self.mistakes += _impossible_anywhere(strategy, rules)
         return Sharing(strategy, self.values.get((*path, "failRequestsGreaterThanOne"), strategy == MPS), rules)
@@ -194,9 +228,10 @@ class _Reading:
                 self.values.get((*path, key)) for key in ("name", "rename", "replicas", "devices")
             )
             if name is None or replicas is None:
-                self.mistakes.append(f"{self._place(path)}: needs both name and replicas")
+                self.mistakes.append(Finding(f"{self._place(path)}: needs both name and replicas"))
             elif len(rename or name + suffix) > 63:
-                self.mistakes.append(f"{self._place(path)}: too long with {suffix} added; give a shorter rename")
+                what = f"too long with {suffix} added; give a shorter rename"
+                self.mistakes.append(Finding(f"{self._place(path)}: {what}", (NATIVE,)))
             else:
                 if rename and not rename.startswith(GPU_RESOURCES):
                     self.warnings.append(
@@ -206,18 +241,20 @@ class _Reading:
                 yield Replication(name, rename or name + suffix, replicas, devices, self._place(path))
 
 
-def _impossible_anywhere(strategy: str, rules: tuple[Replication, ...]) -> Iterator[str]:
+def _impossible_anywhere(strategy: str, rules: tuple[Replication, ...]) -> Iterator[Finding]:
     """Found without a GPU, and so before the config replaces a good one."""
     taken, replicas = set[tuple[str, str]](), dict[str, int]()
     for rule in rules:
         listed = {(rule.name, each) for each in rule.devices} if isinstance(rule.devices, tuple) else set()
         if again := listed & taken:
-            yield f"{rule.place}: an earlier entry already shares device {min(again)[1]}; list it once"
+            what = f"an earlier entry already shares device {min(again)[1]}; list it once"
+            yield Finding(f"{rule.place}: {what}", (NATIVE,))
         taken |= listed
         if strategy == MPS and rule.replicas > MAX_MPS_REPLICAS:
-            yield f"{rule.place}: MPS serves at most {MAX_MPS_REPLICAS} replicas of a GPU; lower replicas"
+            yield Finding(f"{rule.place}: MPS serves at most {MAX_MPS_REPLICAS} replicas of a GPU; lower replicas")
         if strategy == MPS and replicas.setdefault(rule.offered_as, rule.replicas) != rule.replicas:
-            yield f"{rule.place}: under MPS all of {rule.offered_as} needs the same replicas; give this entry a rename"
+            what = f"under MPS all of {rule.offered_as} needs the same replicas; give this entry a rename"
+            yield Finding(f"{rule.place}: {what}", (NATIVE,))
 
 
 def _last(key: str) -> str:

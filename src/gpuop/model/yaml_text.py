@@ -14,6 +14,7 @@ FieldPath = tuple[str | int, ...]
 MAX_BYTES = 512 * 2**20
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
+ALREADY_SET = "is already set on line"
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
@@ -202,9 +203,7 @@ class _Builder:
                 inside.merged += value if isinstance(value, list) else [value]
             elif key in inside.value:
                 first = inside.value.lines[key]
-                self.mistakes.append(
-                    f"{self._source}:{inside.key_line}: {key!r} is already set on line {first}; keep one"
-                )
+                self.mistakes.append(f"{self._source}:{inside.key_line}: {key!r} {ALREADY_SET} {first}; keep one")
             else:
                 inside.value[key], inside.value.lines[key] = value, inside.key_line
 
@@ -224,7 +223,7 @@ def _typed(tag: str, text: str) -> Any:
             number = _WrittenFloat(_NUMBERS.construct_yaml_float(node))
         else:
             return text
-    except (ValueError, IndexError):
+    except (ValueError, IndexError, OverflowError):
         return text
     number.text = text
     return number

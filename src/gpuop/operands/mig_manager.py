@@ -1,10 +1,13 @@
 """The MIG manager, which partitions GPUs as a node's `nvidia.com/mig.config` label says."""
 
 from gpuop.model import images
+from gpuop.model.mig_config import MIG_FILE
 from gpuop.model.names import Manifest
+from gpuop.model.policy import PolicySpec
 from gpuop.model.yaml_text import dump_documents
 from gpuop.operands import device_plugin, gates, mig_layouts, mounts
 from gpuop.operands.access import READ, account, rule
+from gpuop.operands.config_problems import mig_problems
 from gpuop.operands.containers import NAMESPACE, NODE_NAME, POD_NAME, Container, shell
 from gpuop.operands.daemonsets import DaemonSet, with_gpu_access
 from gpuop.operands.mounts import Mount, config_map_volume
@@ -19,12 +22,17 @@ _HOST_CLIENTS = (
 )  # fmt: skip
 
 
+def own_layouts(spec: PolicySpec) -> str:
+    """The user's ConfigMap, if any. Older policies name the default one outright; that is still ours to supply."""
+    config = spec.mig_manager.config
+    return config.name if config and config.name != _LAYOUTS else ""
+
+
 def build(site: Site) -> Parts:
     spec = site.spec.mig_manager
     if not spec.enabled:
         return
-    # Older policies name the default ConfigMaps outright; those are still ours to supply.
-    layouts = spec.config.name if spec.config and spec.config.name != _LAYOUTS else ""
+    layouts = own_layouts(site.spec)
     clients = spec.gpu_clients_config.name if spec.gpu_clients_config.name != _CLIENTS else ""
     yield from account(
         NAME,
@@ -46,8 +54,11 @@ def build(site: Site) -> Parts:
         init=[gates.wait_for_toolkit(site)],
         containers=[_manager(site, layouts, clients)],
     )
+    found = list(mig_problems(site, layouts))
+    yield from (problem for problem in found if problem.warning)
     problems = [
-        *site.require(layouts, "migManager.config", ["config.yaml"]),
+        *site.require(layouts, "migManager.config", [MIG_FILE]),
+        *(problem for problem in found if not problem.warning),
         *site.require(clients, "migManager.gpuClientsConfig", ["clients.yaml"]),
     ]
     for manifest in with_gpu_access(site, daemonset):

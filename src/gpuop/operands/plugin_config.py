@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 from gpuop.model import images, names
+from gpuop.model.names import Manifest
+from gpuop.operands.config_problems import plugin_problems
 from gpuop.operands.containers import NODE_NAME, PRIVILEGED, Container, when
 from gpuop.operands.daemonsets import DaemonSet, with_gpu_access
 from gpuop.operands.mounts import Mount, config_map_volume
 from gpuop.operands.site import Parts, Site, unless
 
 _CONFIG_FILE = "/config/config.yaml"
+_VOLUME = "available-configs"
 
 
 def mig_env(site: Site) -> dict[str, str]:
@@ -22,6 +25,13 @@ def configured(site: Site, daemonset: DaemonSet, process: str) -> Parts:
     """The DaemonSet, following the node's config. `process` is its main program's exact argv[0]."""
     config = site.spec.device_plugin.config
     problems = list(site.require(config.name, "devicePlugin.config", [config.default] if config.default else []))
+    for key in site.keys_of(config.name):
+        for problem in plugin_problems(site, key):
+            if key == config.default and not problem.warning:
+                problems.append(problem)
+            else:
+                # It is an error only on the nodes that choose this key.
+                yield replace(problem, warning=True)
     if config.name:
         (main,) = daemonset.containers
         main = replace(
@@ -40,8 +50,13 @@ def configured(site: Site, daemonset: DaemonSet, process: str) -> Parts:
         yield unless(problems, manifest)
 
 
+def reads_configs(manifest: Manifest) -> bool:
+    volumes = manifest["spec"]["template"]["spec"].get("volumes", ()) if manifest["kind"] == "DaemonSet" else ()
+    return any(volume["name"] == _VOLUME for volume in volumes)
+
+
 def _config_mounts(site: Site) -> list[Mount]:
-    available = config_map_volume("available-configs", site.spec.device_plugin.config.name)
+    available = config_map_volume(_VOLUME, site.spec.device_plugin.config.name)
     return [Mount(available, "/available-configs"), Mount({"name": "config", "emptyDir": {}}, "/config")]
 
 

@@ -1,0 +1,96 @@
+"""Whether the plugin config and the MIG layout that a node asks for exist, and would load."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from gpuop.decide.config_choice import choose_config
+from gpuop.decide.drift import intent_of
+from gpuop.decide.node_plan import NodePlan
+from gpuop.model import names
+from gpuop.model.config_maps import ConfigMap
+from gpuop.model.names import Manifest
+from gpuop.model.nodes import Node
+from gpuop.model.problems import BadInput, Problem
+from gpuop.operands import mig_manager, plugin_config
+from gpuop.operands.config_problems import plugin_problems
+from gpuop.operands.site import Site
+from gpuop.operands.stack import Stack
+
+GENERATED = "-mig-config"
+"""After a node's name: the ConfigMap in which its MIG manager lists the layouts that it derived from the GPUs."""
+
+_HELD = Problem(
+    "UpdateHeld",
+    "An update of the programs that read the plugin's config is held back: a node could not start them again.",
+    "Correct that node's config or label, which this status names.",
+)
+
+
+def config_problems(site: Site, node: Node, plan: NodePlan, config_maps: Mapping[str, ConfigMap]) -> list[Problem]:
+    """`config_maps` is for the node's generated layouts, which the site may not have caught up with."""
+    generated = config_maps.get(node.name + GENERATED)
+    return [*plugin_config_problems(site, node, plan), *_mig_layout_problems(site, node, plan, generated)]
+
+
+def plugin_config_problems(site: Site, node: Node, plan: NodePlan) -> Iterator[Problem]:
+    spec, config, label = site.spec, site.spec.device_plugin.config, node.labels.get(names.PLUGIN_CONFIG, "")
+    readers = (("device-plugin", spec.device_plugin.enabled), ("gpu-feature-discovery", spec.gfd.enabled))
+    if not any(enabled and _runs(node, plan, operand) for operand, enabled in readers):
+        return
+    if label and not config.name:
+        cause = f"The label {names.PLUGIN_CONFIG}={label} has no effect: the policy names no ConfigMap of configs."
+        yield Problem("ConfigLabelIgnored", cause, "Set spec.devicePlugin.config.name, or remove the label.", True)
+    if config.name not in site.config_maps:
+        return
+    known = site.keys_of(config.name)
+    try:
+        key = choose_config(known, names.PLUGIN_CONFIG, label, config.default, config.fallback_strategies or ["empty"])
+    except BadInput:
+        # A default that does not exist is the policy's problem, and reported there.
+        if label or not config.default:
+            yield _unknown(site, names.PLUGIN_CONFIG, label, config.name, known)
+    else:
+        yield from (problem for problem in plugin_problems(site, key) if not problem.warning)
+
+
+def _mig_layout_problems(site: Site, node: Node, plan: NodePlan, generated: ConfigMap | None) -> Iterator[Problem]:
+    spec, label = site.spec.mig_manager, plan.label(node, names.MIG_CONFIG)
+    # With that variable the layouts are in a file that we cannot see.
+    if not (label and spec.enabled and _runs(node, plan, "mig-manager")) or "CONFIG_FILE" in spec.variables:
+        return
+    own = mig_manager.own_layouts(site.spec)
+    source = site.config_maps.get(own) if own else generated
+    if source and (known := source.as_mig_config.names):
+        if label not in known:
+            yield _unknown(site, names.MIG_CONFIG, label, own or "NODE" + GENERATED, known)
+    elif not own and not label.startswith("all-"):
+        cause = f"The label {names.MIG_CONFIG}={label} names no layout: those of the MIG manager all begin with all-."
+        yield Problem("ConfigUnknown", cause, "Correct the label, or name a ConfigMap in spec.migManager.config.name.")
+
+
+def _runs(node: Node, plan: NodePlan, operand: str) -> bool:
+    value = plan.label(node, names.DEPLOY + operand) or ""
+    return plan.placement is not None and (value == "true" or "paused-" in value)
+
+
+def _unknown(site: Site, key: str, label: str, config_map: str, known: Collection[str]) -> Problem:
+    has = f"{', '.join(list(known)[:20]) or 'none'}{', ...' if len(known) > 20 else ''}"
+    what = f"The label {key}={label} names no config" if label else f"Without the label {key}, no config applies"
+    cure = f"Choose one: kubectl label --overwrite node NODE {key}=NAME"
+    return Problem("ConfigUnknown", f"{what} of ConfigMap {site.namespace}/{config_map}, which has: {has}.", cure)
+
+
+def with_updates_held(stack: Stack, live: Mapping[str, Manifest]) -> Stack:
+    """For as long as some node has no usable plugin config: its pods work until they are replaced.
+
+    Creating and repairing go on, so that a slip in one node's label costs the others nothing.
+    """
+    held = {
+        key: (_HELD,)
+        for key, wanted in stack.objects.items()
+        if plugin_config.reads_configs(wanted)
+        and key not in stack.withheld
+        and key.name in live
+        and intent_of(live[key.name]) != intent_of(wanted)
+    }
+    return replace(stack, withheld={**stack.withheld, **held}, problems=[*stack.problems, _HELD]) if held else stack
