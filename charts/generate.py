@@ -1,8 +1,9 @@
-"""Writes the parts of the chart that follow from the models: `make chart`."""
+"""Writes the parts of the chart and the docs that follow from the models: `make chart`."""
 
 import json
 from pathlib import Path
 
+from charts.field_reference import field_reference
 from gpuop.model.chart_values import IGNORED_VALUES, values_schema
 from gpuop.model.crds import custom_resource_definitions
 from gpuop.model.yaml_text import dump_documents
@@ -18,6 +19,7 @@ def generated_files() -> dict[Path, str]:
         CHART / "values.schema.json": json.dumps(values_schema(), indent=1) + "\n",
         CHART / "files/ignored.yaml": HEADER + dump_documents([dict(sorted(IGNORED_VALUES.items()))]),
         CHART / "templates/access.yaml": HEADER + access,
+        CHART.parent.parent / "docs/fields.md": field_reference(),
     } | {
         CHART / f"crds/{crd['spec']['names']['plural']}.yaml": HEADER + dump_documents([crd])
         for crd in custom_resource_definitions()
