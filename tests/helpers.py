@@ -38,16 +38,18 @@ def node(name="gpu-0", *args, labels=None, annotations=None, **facts):
 
 
 class Rendered:
-    def __init__(self, spec=None, nodes=None, config_maps=None, environment=None, monitors=False):
+    def __init__(self, spec=None, nodes=None, config_maps=None, environment=None, monitors=False, drivers=None):
         inputs = Inputs(
             policies={"cluster-policy": (policy(), parse_spec(spec))},
             nodes={each["metadata"]["name"]: each for each in ([node()] if nodes is None else nodes)},
             config_maps={name: ConfigMap.from_manifest({"data": data}) for name, data in (config_maps or {}).items()},
             has_service_monitors=monitors,
+            drivers={name: {"metadata": {"name": name}, "spec": given} for name, given in (drivers or {}).items()},
         )
         result = preview(inputs, "gpu-operator", environment or {}, NOW)
         self.objects = {(each["kind"], each["metadata"]["name"]): each for each in result.objects}
         self.labels = {each["metadata"]["name"]: each["metadata"]["labels"] for each in result.nodes}
+        self.nodes = result.nodes
         self.problems = result.problems
         self.reasons = sorted(problem.reason for problem in result.problems)
 
@@ -59,7 +61,7 @@ class Rendered:
         return [
             template["spec"]
             for template in templates
-            if template["metadata"]["labels"]["app"] == app
+            if app in map(template["metadata"]["labels"].get, ("app", "name"))
             and template["spec"]["nodeSelector"].items() <= self.labels[on].items()
         ]
 

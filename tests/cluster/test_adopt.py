@@ -137,3 +137,22 @@ def test_nothing_is_written_while_nvidias_operator_holds_the_lease(cluster, flag
     assert trail.writes() == []
     cluster.wait_for_status(state="ready")
     wait_for(lambda: nvidias.renew_lease(cluster) or operator.process.poll() == 1, "ours to give way")
+
+
+def test_neither_uninstall_nor_a_careless_adopt_harms_what_is_still_nvidias(cluster):
+    cluster.create(nvidias.gpu_node("gpu-0"))
+    cluster.revoke_access()
+    nvidias.install_release(cluster, {"driver": {"version": nvidias.VERSION}})
+    nvidias.run_operands(cluster)
+    drivers = driver_uids(cluster)
+    assert "give --release another name" in adopt(cluster, "--yes", "--release", "old").stderr
+
+    # As our operator leaves it when it stands still, and as an interrupted run does.
+    cluster.patch("ClusterPolicy", POLICY, {"status": {"observedGeneration": 1}}, "status")
+    flags = ("--kubeconfig", cluster.layout.kubeconfig, "-n", cluster.namespace, "--yes", "--delete-crds")
+    done = gpuop("uninstall", *flags)
+    assert "leaving the policies" in done.stdout + done.stderr
+    cluster.patch("ClusterPolicy", POLICY, {"metadata": {"annotations": {names.ADOPTING: "true"}}})
+    cluster.label("gpu-0", {names.UPGRADE_STATE: "validation-required"})
+    assert "gpu-0 is in the state validation-required" in adopt(cluster, "--yes").stderr
+    assert driver_uids(cluster) == drivers

@@ -238,3 +238,21 @@ def test_operands_are_restarted_once_when_a_driver_pod_is_replaced_by_hand(clust
     cluster.wait_for_status(state="ready")
     assert before["nvidia-node-status-exporter"] in cluster.pods()
     assert sum(write.resource == "pods" for write in trail.writes()) == len(before) - 2
+
+
+def test_a_pull_pod_that_is_turned_away_is_reported_and_one_that_is_deleted_comes_back(cluster):
+    cluster.install(spec())
+    cluster.set_fault("gpu-0", "slow:300", "gpuop-pull")
+    cluster.set_spec(spec("2"))
+    (pod,) = wait_for(
+        lambda: [each for each in cluster.pods("gpuop-pull") if each["status"].get("startTime")], "a pull"
+    )
+    name = pod["metadata"]["name"]
+    cluster.patch("Pod", name, {"status": {"phase": "Failed", "reason": "OutOfpods"}}, "status")
+    assert "OutOfpods" in problem(cluster, "ImagePullFailed")["cause"]
+    cluster.patch("Pod", name, {"metadata": {"finalizers": ["example.com/slow-kubelet"]}})
+    cluster.delete(pod)
+    problem(cluster, "Upgrading")
+    cluster.set_fault("gpu-0", None, "gpuop-pull")
+    cluster.patch("Pod", name, {"metadata": {"finalizers": None}})
+    wait_for(lambda: versions(cluster) == ["2"], "the upgrade")

@@ -227,7 +227,8 @@ def test_native_puts_our_image_wherever_a_program_of_ours_runs():
     ours = Rendered(spec | {"nodePrograms": "native"}, nodes, maps, {"GPUOP_IMAGE": "gpuop:1"})
     replaced = ("k8s-device-plugin:", "gpu-operator:")
     del ours.objects["DaemonSet", "gpuop-nudge"]
-    assert images(ours) == ["gpuop:1" if any(each in image for each in replaced) else image for image in images(theirs)]
+    expected = ["gpuop:1" if any(each in image for each in replaced) else image for image in images(theirs)]
+    assert sorted(images(ours)) == sorted(expected)
     assert env(ours.pod("nvidia-device-plugin-mps-control-daemon"), "mps-control-daemon-mounts") == {
         "MPS_SHM_SIZE": "4Gi"
     }

@@ -71,7 +71,9 @@ def test_the_kubelets_retries_do_not_change_what_we_keep_of_a_pod():
         )
 
     assert kept({"waiting": {"reason": "ErrImagePull"}}) == kept({"waiting": {"reason": "ImagePullBackOff"}})
-    assert kept({"waiting": {"reason": "CrashLoopBackOff"}}, 1) == kept({"running": {}}, 7) != kept({"running": {}})
+    backing_off, restarted = kept({"waiting": {"reason": "CrashLoopBackOff"}}, 1), kept({"running": {}}, 7)
+    assert backing_off.state == restarted.state != kept({"running": {}}).state
+    assert (backing_off.cannot_run, restarted.cannot_run, restarted.keeps_failing) == (True, False, False)
 
 
 def status_of(tally, before=None, after=timedelta()):

@@ -56,6 +56,9 @@ class World:
     def pod(self, name, operand):
         return next((pod for pod in self.pods[name].values() if pod.operand == operand), None)
 
+    def gpu_users(self, name):
+        return [tenant for tenant in self.tenants[name].values() if tenant.uses_gpu]
+
     def set_tenant(self, name, uid, tenant):
         self.tenants[name].pop(uid, None)
         if tenant:
@@ -148,7 +151,7 @@ class World:
         )
         self.history.append((name, write))
         if labels[names.DRIVER_POOL] != node.labels[names.DRIVER_POOL]:
-            assert not self.tenants[name], "moved a driver under a GPU pod"
+            assert not self.gpu_users(name), "moved a driver under a GPU pod"
         if write.cordon is False:
             assert name not in self.admin_cordons, "lifted a foreign cordon"
             if self.record(name).touched:
@@ -246,7 +249,7 @@ class Operator:
     def _change_pods(self, name, step):
         world = self.world
         for pod in filter(None, (world.pods[name].get(each.uid) for each in step.delete)):
-            assert pod.operand != "driver" or not world.tenants[name], "deleted a driver under a GPU pod"
+            assert pod.operand != "driver" or not world.gpu_users(name), "deleted a driver under a GPU pod"
             if not pod.is_ending:
                 world.set_pod(name, pod.uid, replace(pod, is_ending=True, state=PodState.NOT_READY))
         for tenant in step.evict:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from gpuop.decide.node_plan import NodePlan
@@ -10,7 +11,8 @@ from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node, Taint
 from gpuop.model.pods import Pod, PodState
 from gpuop.model.problems import Problem
-from gpuop.operands import validator
+from gpuop.model.selectors import admits
+from gpuop.model.upgrade_record import Driver
 from gpuop.operands.stack import ObjectKey, Stack
 
 
@@ -27,6 +29,7 @@ class Workload:
     tolerations: Sequence[Manifest]
     driver_digest: str
     withheld: tuple[Problem, ...]
+    affinity: Manifest
 
     @classmethod
     def of(cls, daemonset: Manifest, stack: Stack) -> Self:
@@ -41,6 +44,7 @@ class Workload:
             tolerations=template["spec"]["tolerations"],
             driver_digest=template["metadata"].get("annotations", {}).get(names.DRIVER_DIGEST, ""),
             withheld=stack.withheld.get(ObjectKey.of(daemonset), ()),
+            affinity=template["spec"].get("affinity", {}),
         )
 
 
@@ -80,6 +84,8 @@ def assess(
         paused = {key: value for key, value in values.items() if "paused-" in value}
         if any(values[key] != value and key not in paused for key, value in workload.node_selector.items()):
             continue
+        if workload.affinity and not admits(workload.affinity, node.name, partial(plan.label, node)):
+            continue
         pod = by_daemonset.get(workload.name)
         desired.append(workload.name)
         if pod and pod.state == PodState.READY:
@@ -87,7 +93,7 @@ def assess(
         if fault := _fault(node, workload, pod, paused):
             faults.append(fault)
     pool = plan.placement.driver if plan.placement else None
-    if pool and plan.label(node, names.DRIVER_POOL) != pool.name:
+    if pool and plan.label(node, names.DRIVER_POOL) not in (pool.name, _last_good_twin(pool.name, workloads)):
         withheld = [each.withheld[0] for each in workloads if each.pool == pool.name and each.withheld]
         cause = f"The node belongs in the driver pool {pool.name}, and has not moved yet."
         cure = f"{_BY_HAND} kubectl label node NODE {names.DRIVER_POOL}-"
@@ -104,9 +110,17 @@ def assess(
     return NodeHealth(tuple(desired), tuple(ready), tuple(dict.fromkeys((*problems, *configs))))
 
 
+def _last_good_twin(pool: str, workloads: Sequence[Workload]) -> str:
+    """Where a node is that was rolled back to the very driver that the policy asks for again."""
+    digest = next((each.driver_digest for each in workloads if each.pool == pool and each.driver_digest), "")
+    return Driver(pool, digest).last_good_pool
+
+
 def is_open_for_work(node: Node, pods: Iterable[Pod]) -> bool:
-    is_validated = any(pod.state == PodState.READY and pod.daemonset.startswith(validator.NAME) for pod in pods)
-    return is_validated and node.offers_gpus
+    ready = {pod.operand for pod in pods if pod.state == PodState.READY}
+    # Resources for virtual machines are named after the model, and cannot be told from others under nvidia.com.
+    serves_machines = "sandbox-validator" in ready and any(each.endswith("sandbox-device-plugin") for each in ready)
+    return serves_machines or ("validator" in ready and node.offers_gpus)
 
 
 # A pod that merely waits, or is merely old, is the last thing to blame.

@@ -42,6 +42,10 @@ def ignored_settings(spec: PolicySpec) -> Iterator[Problem]:
         block, key = path.split(".")
         if given.get(block, {}).get(key):
             yield _ignored(path, why, "Remove it from the policy.")
+    # NVIDIA's chart always writes the pull policy.
+    retired = {key: value for key, value in given.get("kataManager", {}).items() if value != "IfNotPresent"}
+    for key in sorted(retired.keys() - {"enabled"}):
+        yield _ignored(f"kataManager.{key}", IGNORED["kataManager.enabled"], "Remove it from the policy.")
     for path, by_os in (("repoConfig", spec.driver.repo_config), ("certConfig", spec.driver.cert_config)):
         for key in sorted(by_os.by_os):
             if not is_os_key(key):

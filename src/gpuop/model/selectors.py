@@ -1,8 +1,9 @@
 """Label selectors as kubectl writes them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
+from typing import Any
 
 _KEY, _VALUE = r"[-\w./]+", r"[-\w.]*"
 _TERM = re.compile(
@@ -35,3 +36,29 @@ def selects(selector: str, labels: Mapping[str, str]) -> bool:
         (key in labels and (values is None or labels[key] in values)) == holds
         for key, values, holds in parse_selector(selector)
     )
+
+
+def admits(affinity: Mapping[str, Any], name: str, label: Callable[[str], str | None]) -> bool:
+    """Whether a pod's affinity lets it onto a node. One that is malformed does: the API server reports it."""
+    try:
+        terms = affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+        return any(
+            all(_holds(each, label(each["key"])) for each in term.get("matchExpressions", ()))
+            and all(_holds(each, name) for each in term.get("matchFields", ()))
+            for term in terms
+        )
+    except (LookupError, TypeError, AttributeError, ValueError):
+        return True
+
+
+def _holds(requirement: Mapping[str, Any], value: str | None) -> bool:
+    operator, values = requirement["operator"], requirement.get("values", ())
+    if operator in ("Gt", "Lt"):
+        difference = int(value) - int(values[0]) if value and value.isdecimal() else 0
+        return difference > 0 if operator == "Gt" else difference < 0
+    return {
+        "In": value in values,
+        "NotIn": value not in values,
+        "Exists": value is not None,
+        "DoesNotExist": value is None,
+    }[operator]
