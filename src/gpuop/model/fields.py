@@ -6,7 +6,9 @@ stopped whole instead of being applied in part.
 
 import difflib
 import re
-from typing import Annotated, Any
+from collections.abc import Iterable
+from functools import cache
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -20,7 +22,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from gpuop.model.selectors import parse_selector
-from gpuop.model.yaml_text import FieldPath, Written
+from gpuop.model.yaml_text import FieldPath, Switchword, Written
 
 
 class Block(BaseModel):
@@ -31,7 +33,24 @@ class Block(BaseModel):
     def _null_means_unset(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        pruned = _typed_collections(cls)
+        return {k: _without_nulls(v) if k in pruned else v for k, v in given.items() if v is not None}
+
+
+@cache
+def _typed_collections(model: type[BaseModel]) -> set[str | None]:
+    """The keys of its lists and maps, except those of any content: in a patch, a null has a meaning."""
+    return {
+        field.alias
+        for field in model.model_fields.values()
+        if get_origin(field.annotation) in (list, dict) and get_args(field.annotation)[-1] is not Any
+    }
+
+
+def _without_nulls(given: Any) -> Any:
+    if isinstance(given, dict):
         return {key: value for key, value in given.items() if value is not None}
+    return [value for value in given if value is not None] if isinstance(given, list) else given
 
 
 def _as_text(value: Any) -> Any:
@@ -75,6 +94,7 @@ LabelKey = Annotated[Text, _matching(f"({_SUBDOMAIN}/)?{_LABEL_WORD}", "a label 
 LabelValue = Annotated[
     Text, _matching(f"({_LABEL_WORD})?", "a label value: use up to 63 letters, digits, '-', '_' and '.'")
 ]
+FileName = Annotated[Text, _matching(r"(?!\.\.|\.$)[-\w.]+", "a file name: use letters, digits, '-', '_' and '.'", 253)]
 Labels = dict[LabelKey, LabelValue]
 Annotations = dict[LabelKey, Text]
 EnvName = Annotated[Text, _matching(r"[-._A-Za-z][-.\w]*", "the name of an environment variable")]
@@ -106,10 +126,21 @@ def _is_a_selector(text: str) -> str:
     return text
 
 
+def _as_kubectl_reads(value: Any) -> Any:
+    """With no schema to say otherwise, an unquoted `yes` is a boolean."""
+    if isinstance(value, dict):
+        return {key: _as_kubectl_reads(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_as_kubectl_reads(each) for each in value]
+    return value.is_on if isinstance(value, Switchword) else value
+
+
 Selector = Annotated[Text, AfterValidator(_is_a_selector)]
 CountOrPercentage = Annotated[int | str, BeforeValidator(_count_or_percentage), _INT_OR_STRING]
 Passthrough = Annotated[
-    dict[str, Any], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+    dict[str, Any],
+    AfterValidator(_as_kubectl_reads),
+    WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True}),
 ]
 
 
@@ -119,8 +150,7 @@ def mistakes(error: ValidationError, model: type[BaseModel]) -> list[tuple[Field
     for item in error.errors():
         path = tuple(part for part in item["loc"] if part != "[key]")
         if item["type"] == "extra_forbidden":
-            near = difflib.get_close_matches(str(path[-1]), _keys_at(model, path[:-1]), n=1, cutoff=0.5)
-            message = "unknown key; " + (f"did you mean {near[0]}?" if near else "remove it")
+            message = unknown_key(str(path[-1]), _keys_at(model, path[:-1]))
         elif item["type"] == "value_error":
             message = item["msg"].removeprefix("Value error, ")
         elif item["type"] == "missing":
@@ -132,10 +162,29 @@ def mistakes(error: ValidationError, model: type[BaseModel]) -> list[tuple[Field
     return found
 
 
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.5) -> str | None:
+    spellings = {each.lower(): each for each in known}
+    near = difflib.get_close_matches(word[:100].lower(), spellings, n=1, cutoff=cutoff)
+    return spellings[near[0]] if near else None
+
+
+def unknown_key(key: str, known: Iterable[str]) -> str:
+    meant = nearest(key, known)
+    return "unknown key; " + (f"did you mean {meant}?" if meant else "remove it")
+
+
+@cache
+def _schema_of(model: type[BaseModel]) -> dict[str, Any]:
+    return model.model_json_schema()
+
+
 def _keys_at(model: type[BaseModel], path: FieldPath) -> list[str]:
-    root = schema = model.model_json_schema()
+    root = _schema_of(model)
+    schema: Any = root
     for part in path:
-        schema = schema["items"] if isinstance(part, int) else schema["properties"][part]
+        schema = schema.get("properties", {}).get(part) or schema.get("items") or schema.get("additionalProperties")
+        if not isinstance(schema, dict):
+            return []
         schema = schema.get("anyOf", [schema])[0]
         if "$ref" in schema:
             schema = root["$defs"][schema["$ref"].rpartition("/")[2]]

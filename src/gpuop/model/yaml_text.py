@@ -1,8 +1,11 @@
 """YAML and JSON as people save them: any common encoding, with line numbers and numbers as written."""
 
 import codecs
-from collections.abc import Iterator
+import json
+import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -21,6 +24,9 @@ _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 _RESOLVER = yaml.resolver.Resolver()
 _NUMBERS = yaml.constructor.SafeConstructor()
 _TAG = "tag:yaml.org,2002:"
+_LONGEST_NUMBER = 100
+_BYTES_A_VALUE = 64
+_SURROGATE_PAIR = re.compile(r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 
 
 class Written:
@@ -37,6 +43,16 @@ class _WrittenFloat(Written, float):
     pass
 
 
+class Switchword(str):
+    """An unquoted `yes`, `Off` or the like: a boolean field reads it, a text field keeps it."""
+
+    __slots__ = ()
+
+    @property
+    def is_on(self) -> bool:
+        return self.lower() in ("y", "yes", "on", "true")
+
+
 class Located(dict[str, Any]):
     """A mapping that knows the line of each key."""
 
@@ -47,25 +63,35 @@ class Located(dict[str, Any]):
 
 
 def dotted(path: FieldPath) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+    text = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:320]}" for part in path)
+    # A key must not begin a line that looks like a message of ours.
+    return text.removeprefix(".").replace("\n", r"\n")
 
 
 def line_of(document: Any, path: FieldPath) -> int:
     """The line of the deepest key on the path that the document has."""
-    line = min(document.lines.values(), default=1) if isinstance(document, Located) else 1
+    line = _first_line(document, 1)
     for part in path:
         if isinstance(document, Located) and part in document:
-            line, document = document.lines[str(part)], document[str(part)]
-        elif isinstance(document, list) and isinstance(part, int):
-            document = document[part]
+            line, document = document.lines.get(str(part), line), document[str(part)]
+        elif isinstance(document, list) and isinstance(part, int) and part < len(document):
+            line, document = _first_line(document[part], line), document[part]
         else:
             break
     return line
 
 
-def decode(raw: bytes, source: str) -> str:
-    if len(raw) > MAX_BYTES:
+def _first_line(value: Any, otherwise: int) -> int:
+    return next(iter(value.lines.values()), otherwise) if isinstance(value, Located) else otherwise
+
+
+def check_size(size: int, source: str) -> None:
+    if size > MAX_BYTES:
         raise BadInput(f"{source}: larger than {MAX_BYTES // 2**20} MiB; split it into several files")
+
+
+def decode(raw: bytes, source: str) -> str:
+    check_size(len(raw), source)
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     elif b"\0" in raw[:2]:
@@ -77,32 +103,57 @@ def decode(raw: bytes, source: str) -> str:
         return raw.decode(encoding).replace("\n\ufeff", "\n")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
+        if error.reason in ("truncated data", "unexpected end of data"):
+            raise BadInput(f"{source}:{line}: the file ends too early, inside a character") from None
         raise BadInput(f"{source}:{line}: not UTF-8 or UTF-16 text; save the file as UTF-8") from None
 
 
 def load_documents(raw: bytes, source: str) -> list[Any]:
     """Every non-empty document of a file."""
-    text = decode(raw, source)
-    builder = _Builder(source)
-    try:
-        documents = [document for document in builder.build(yaml.parse(text, _Parser)) if document is not None]
-    except yaml.MarkedYAMLError as error:
-        raise BadInput(*builder.mistakes, _syntax_message(error, text, source)) from None
-    except yaml.reader.ReaderError as error:
-        line = text.encode()[: error.position].count(b"\n") + 1
-        raise BadInput(f"{source}:{line}: a control character is not allowed here; remove it") from None
-    if builder.mistakes:
-        raise BadInput(*builder.mistakes)
+    documents, mistakes = salvage_documents(decode(raw, source), source)
+    if mistakes:
+        raise BadInput(*mistakes)
     return documents
 
 
+def salvage_documents(text: str, source: str, unread: Collection[tuple[str, str]] = ()) -> tuple[list[Any], list[str]]:
+    """The documents that can be read, and what is wrong with the text.
+
+    `unread` names bulky parts that are of no use, each by its parent's key and its own. They become null.
+    """
+    builder, documents = _Builder(source, unread), []
+    try:
+        for document in builder.build(iter(_Parser(_json_as_yaml(text)).get_event, None)):
+            documents += [] if document is None else [document]
+    except BadInput as error:
+        builder.mistakes += error.messages
+    except yaml.MarkedYAMLError as error:
+        builder.mistakes.append(_syntax_message(error, text, source))
+    except yaml.reader.ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n") + 1
+        builder.mistakes.append(f"{source}:{line}: a control character is not allowed here; remove it")
+    return documents, builder.mistakes
+
+
+def _json_as_yaml(text: str) -> str:
+    """JSON that YAML does not take: one object after another, as jq prints them, and escaped surrogate pairs."""
+    if not re.match(r'\s*[\[{][\s{]*"', text):
+        return text
+    text = _SURROGATE_PAIR.sub(lambda found: json.loads(f'"{found[0]}"') if len(found[0]) > 2 else found[0], text)
+    return re.sub(r"(\}\r?\n)\{", r"\1--- {", text)
+
+
 def _syntax_message(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
+    lines = text.removesuffix("\n").split("\n")
     line = error.problem_mark.line if error.problem_mark else 0
-    lines = text.splitlines()
+    if error.context_mark and "simple key" in (error.context or "") and error.context_mark.line < len(lines) - 1:
+        return f"{source}:{error.context_mark.line + 1}: not valid YAML: this line needs a key and a ':'"
     if line >= len(lines):
         return f"{source}:{len(lines)}: the file ends too early ({error.context or error.problem})"
     if "\t" in lines[line][: len(lines[line]) - len(lines[line].lstrip())]:
         return f"{source}:{line + 1}: a tab cannot indent YAML; use spaces"
+    if line == len(lines) - 1 and "end of stream" in (error.problem or ""):
+        return f"{source}:{len(lines)}: the file ends too early ({error.context})"
     return f"{source}:{line + 1}: not valid YAML: {error.problem}" + (f" ({error.context})" if error.context else "")
 
 
@@ -122,7 +173,8 @@ class _Open:
 class _Builder:
     """Builds values from parser events without recursion, so that no input can overflow the stack."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, unread: Collection[tuple[str, str]]) -> None:
+        self._unread = unread
         self.mistakes: list[str] = []
         self._source = source
         self._open: list[_Open] = []
@@ -134,11 +186,19 @@ class _Builder:
             line = event.start_mark.line + 1
             if isinstance(event, yaml.CollectionStartEvent):
                 self._check_depth(1, line)
+                if len(self._open) > 1 and (self._open[-2].key, self._open[-1].key) in self._unread:
+                    self._pass_over(event, events, line)
+                    self._add(None, 1, 0, line)
+                    continue
                 empty = Located() if isinstance(event, yaml.MappingStartEvent) else list[Any]()
                 self._open.append(_Open(empty, event.anchor))
                 continue
             if isinstance(event, yaml.ScalarEvent):
-                finished = self._anchors[event.anchor] = (self._scalar(event), 1, 0)
+                finished = self._anchors[event.anchor] = (
+                    self._scalar(event, line),
+                    1 + len(event.value) // _BYTES_A_VALUE,
+                    0,
+                )
             elif isinstance(event, yaml.CollectionEndEvent):
                 finished = self._close(line)
             elif isinstance(event, yaml.AliasEvent):
@@ -150,21 +210,36 @@ class _Builder:
             else:
                 yield finished[0]
 
+    def _pass_over(self, event: Any, events: Iterator[Any], line: int) -> None:
+        depth = 0
+        while True:
+            if isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
+                if not depth:
+                    return
+            elif isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+                self._check_depth(depth, line)
+            if getattr(event, "anchor", None):
+                self._anchors.setdefault(event.anchor, (None, 1, 0))
+            event = next(events)
+
     def _fail(self, line: int, message: str) -> BadInput:
-        return BadInput(*self.mistakes, f"{self._source}:{line}: {message}")
+        return BadInput(f"{self._source}:{line}: {message}")
 
     def _check_depth(self, more: int, line: int) -> None:
         if len(self._open) + more > MAX_DEPTH:
             raise self._fail(line, f"nested more than {MAX_DEPTH} levels deep; flatten it")
 
-    def _scalar(self, event: Any) -> Any:
+    def _scalar(self, event: Any, line: int) -> Any:
         text: str = event.value
+        if "\xa0" in text and not event.style and re.search("(^-?|:)\xa0", text):
+            raise self._fail(line, "a no-break space, as pasted from a web page, is not a space to YAML; retype it")
         inside = self._open[-1] if self._open else None
         is_key = inside is not None and isinstance(inside.value, Located) and inside.key is None
-        if is_key or not (event.implicit[0] or event.tag):
+        if len(text) > _LONGEST_NUMBER:
             return text
-        tag = event.tag or _RESOLVER.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
-        return _typed(tag.removeprefix(_TAG), text)
+        return _typed(_TAG + "str" if is_key or not (event.implicit[0] or event.tag) else event.tag, text)
 
     def _alias(self, anchor: str | None, line: int) -> tuple[Any, int, int]:
         if anchor not in self._anchors:
@@ -203,17 +278,25 @@ class _Builder:
                 inside.merged += value if isinstance(value, list) else [value]
             elif key in inside.value:
                 first = inside.value.lines[key]
-                self.mistakes.append(f"{self._source}:{inside.key_line}: {key!r} {ALREADY_SET} {first}; keep one")
+                self.mistakes.append(f"{self._source}:{inside.key_line}: {key[:320]!r} {ALREADY_SET} {first}; keep one")
             else:
                 inside.value[key], inside.value.lines[key] = value, inside.key_line
 
 
-def _typed(tag: str, text: str) -> Any:
+@lru_cache(4096)
+def _typed(tag: str | None, text: str) -> Any:
+    """Cached, so that the words which thousands of nodes repeat are resolved once and kept once."""
+    if tag is None and text in ("y", "Y", "n", "N"):
+        return Switchword(text)
+    if tag is None and re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]{1,2}", text):
+        # A number to Go and in JSON, though not to PyYAML: Helm prints a million as 1e+06.
+        tag = "float"
+    tag = tag or _RESOLVER.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    tag = tag.removeprefix(_TAG)
     if tag == "null":
         return None
     if tag == "bool":
-        # YAML 1.1's other spellings stay text: a boolean field reads them, a text field keeps them.
-        return {"true": True, "false": False}.get(text, text)
+        return {"true": True, "false": False}.get(text, Switchword(text))
     node = yaml.ScalarNode(_TAG + tag, text)
     try:
         number: Written
@@ -242,6 +325,7 @@ def _represent_text(dumper: Any, text: str) -> Any:
 
 
 _PlainDumper.add_representer(str, _represent_text)
+_PlainDumper.add_representer(Switchword, lambda dumper, word: _represent_text(dumper, str(word)))
 _PlainDumper.add_representer(Located, lambda dumper, value: dumper.represent_dict(value))
 _PlainDumper.add_representer(_WrittenInt, lambda dumper, value: dumper.represent_int(int(value)))
 _PlainDumper.add_representer(_WrittenFloat, lambda dumper, value: dumper.represent_float(float(value)))
