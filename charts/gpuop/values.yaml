@@ -5,6 +5,12 @@ image:
   repository: gpuop
   tag: ""  # the chart's appVersion if empty; may be a digest
 
+# Replaces the registry host of every image, gpuop's own too: mirror.example.com:5000/path
+registry: ""
+
+# Names of pull secrets for every pod, the operator's and the hooks' too.
+imagePullSecrets: []
+
 # `native` runs gpuop's device plugin, feature discovery, MPS daemon and validator in place of NVIDIA's.
 nodePrograms: nvidia
 

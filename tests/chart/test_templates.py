@@ -135,6 +135,22 @@ def test_the_notes_name_each_value_that_has_no_effect(tmp_path):
     )
 
 
+def test_registry_and_pull_secrets_reach_every_pod_of_the_chart(tmp_path):
+    values = {
+        "registry": "mirror:5000/gpu/",
+        "imagePullSecrets": ["shared", "own"],
+        "operator": {"imagePullSecrets": ["own"]},
+        "image": {"repository": "example.com/team/gpuop", "tag": "1"},
+    }
+    objects = template(tmp_path, values)
+    pods = [each["spec"]["template"]["spec"] for (kind, _), each in objects.items() if kind in ("Deployment", "Job")]
+    assert [(pod["containers"][0]["image"], pod["imagePullSecrets"]) for pod in pods] == [
+        ("mirror:5000/gpu/team/gpuop:1", [{"name": "own"}, {"name": "shared"}])
+    ] * 3
+    spec = PolicySpec.model_validate(objects[POLICY]["spec"])
+    assert (spec.registry, spec.image_pull_secrets) == ("mirror:5000/gpu", ["shared", "own"])
+
+
 def test_a_new_chart_version_changes_no_policy(tmp_path):
     newer = shutil.copytree(CHART, tmp_path / "chart")
     (newer / "Chart.yaml").write_text((CHART / "Chart.yaml").read_text().replace("ersion: 0.", "ersion: 9."))

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 import yaml
 
-from tests.helpers import EXAMPLES, ROOT, gpuop, node, policy
+from tests.helpers import EXAMPLES, ROOT, config_map, gpuop, node, policy
 
 POLICIES = sorted(path for path in EXAMPLES.glob("*.yaml") if "kind: ClusterPolicy" in path.read_text())
 
@@ -27,6 +27,22 @@ def test_a_problem_is_exit_1_and_the_rest_is_still_printed():
     assert done.returncode == 1
     assert "problem: odd: There is no driver container for the operating system 'gentoo'" in done.stderr
     assert "nvidia-driver-daemonset-ubuntu24.04" in done.stdout
+
+
+def test_render_names_a_node_whose_label_chooses_no_config():
+    spec = {"devicePlugin": {"config": {"name": "configs"}}}
+    objects = [policy(spec), config_map("configs", {"a": "version: v1"})]
+    objects.append(node("slip", labels={"nvidia.com/device-plugin.config": "b"}))
+    done = gpuop("render", "-f", "-", stdin=yaml.safe_dump_all(objects))
+    assert (done.returncode, "problem: slip: The label nvidia.com/device-plugin.config=b" in done.stderr) == (1, True)
+
+
+def test_render_takes_values_beside_manifests():
+    spec = {"driver": {"version": "580.10"}}
+    nodes = ("-f", EXAMPLES / "nodes.yaml")
+    done = gpuop("render", "--values", "-", *nodes, stdin=yaml.safe_dump(spec))
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "image: nvcr.io/nvidia/driver:580.10-rhel8" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gpuop.model.inputs import read_inputs
 from gpuop.model.problems import BadInput
 from gpuop.model.yaml_text import dump_documents, load_documents
-from tests.helpers import EXAMPLES, node, policy
+from tests.helpers import EXAMPLES, config_map, node, policy
 
 HEAD = "apiVersion: nvidia.com/v1\nkind: ClusterPolicy\nmetadata: {name: p}\nspec:\n"
 
@@ -73,7 +73,20 @@ def test_all_mistakes_come_at_once_with_their_lines():
         (HEAD + "driver: {}\n", "in.yaml:5: driver: unknown key"),
         (HEAD.replace("ClusterPolicy", "Clusterpolicy"), "did you mean ClusterPolicy?"),
         (HEAD.replace("/v1", "/v2"), "in.yaml:1: apiVersion: should be nvidia.com/v1"),
-        ("driver:\n  enabled: false\n", "not a Kubernetes object"),
+        ("driver:\n  enabled: false\n", "give them with --values"),
+        (HEAD + "  gfd:\xa0{}\n", "in.yaml:5: a no-break space"),
+        (HEAD.replace("ClusterPolicy", "NvidiaDrivers"), "in.yaml:2: kind: did you mean NVIDIADriver?"),
+        ("a: b\n", "not a Kubernetes object"),
+        (HEAD + "  gfd: {}\n  dri", "in.yaml:6: the file ends too early"),
+        (HEAD + "  gfd: {}\n  dri\n  mig: {}\n", "in.yaml:6: not valid YAML: this line needs a key"),
+        ('{"kind": "Node",\n "metadata": {"na', "in.yaml:2: the file ends too early"),
+        ("apiVersion: v1\nitems:\n- kind: Node\n- kind: No", "in.yaml:4: items[1]: the file ends too early"),
+        (HEAD.encode("utf-16")[:-1], "the file ends too early"),
+        ("apiVersion: v1\nkind: ClusterPolicyList\nitems: [{spec: {}}]\n---\n7", "not a Kubernetes object"),
+        ("apiVersion: nvidia.com/v2\nkind: ClusterPolicyList\nitems:\n- spec: {}", "in.yaml:4: apiVersion: should"),
+        (yaml.safe_dump(config_map("m", {"../x": ""})), "'../x' is not a file name"),
+        (f"a: &a {'x' * 2**16}\nb: [{'*a,' * 2000}]", "aliases expand"),
+        ("metadata: {managedFields: " + "[" * 200, "nested more than 100 levels"),
         (b"a: 1\nb: \xe9\n", "in.yaml:2: not UTF-8"),
         ("[" * 100_000, "in.yaml:1: "),
         ("- " * 200, "nested more than 100 levels"),
@@ -83,6 +96,29 @@ def test_all_mistakes_come_at_once_with_their_lines():
 )
 def test_a_broken_file_says_where(content, message):
     assert message in complaints(content)[0]
+
+
+def test_one_mistake_hides_no_other():
+    text = HEAD + "  gfd: {}\n  gfd: {}\n  mig: {stratgy: x}\nstatsu: {}\n---\na:\n\tb: c\n"
+    assert sorted(each.split(":")[1] for each in complaints(text)) == ["11", "6", "7", "8"]
+
+
+def test_a_null_is_unset_in_lists_and_maps_too():
+    text = "  daemonsets: {labels: {a: b, c: null}, tolerations: [null]}\n  gfd: {resources: {limits: {cpu: ~}}}\n"
+    clean = "  daemonsets: {labels: {a: b}, tolerations: []}\n  gfd: {resources: {limits: {}}}\n"
+    assert read(HEAD + text) == read(HEAD + clean)
+
+
+def test_what_kubectl_and_jq_add_makes_no_difference():
+    clean = [node("a", labels={"spot": "yes"}, annotations={"note": "\U0001f600 \\ud83d"}), node("b")]
+    bulky = json.loads(json.dumps(clean))
+    for each in bulky:
+        each["metadata"]["managedFields"] = [{"manager": "kubelet", "fieldsV1": {"f:metadata": {".": {}}}}]
+        each["status"]["images"] = [{"names": ["a", "b"], "sizeBytes": 1}]
+    expected = read(yaml.safe_dump_all(clean))
+    assert read("\n".join(json.dumps(each, indent=2) for each in bulky)) == expected
+    assert read(yaml.safe_dump_all(bulky).replace("'yes'", "yes")) == expected
+    assert type(read(yaml.safe_dump(clean).replace("'yes'", "yes")).nodes["a"]["metadata"]["labels"]["spot"]) is str
 
 
 @given(st.text() | st.sampled_from(["y", "1e3", "0o17", "null", "~", "<<", "a: b\nc: d", "580.10", "on"]))

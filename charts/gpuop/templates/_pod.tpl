@@ -3,6 +3,17 @@
   {{- printf "%s%s%s" (required "set image.repository" .Values.image.repository) (ternary "@" ":" (hasPrefix "sha256:" $tag)) $tag -}}
 {{- end -}}
 
+{{/* That image under `registry`, by the rule that the operator applies to its operands. */}}
+{{- define "gpuop.mirroredImage" -}}
+  {{- $image := include "gpuop.image" . -}}
+  {{- $registry := regexReplaceAll "/+$" (.Values.registry | default "") "" -}}
+  {{- if or (not $registry) (hasPrefix (printf "%s/" $registry) $image) -}}
+    {{- $image -}}
+  {{- else -}}
+    {{- printf "%s/%s" $registry (regexReplaceAll "^(localhost|[^/]*[.:][^/]*)/" $image "") -}}
+  {{- end -}}
+{{- end -}}
+
 {{/* What the operator's pod and the hooks' pods have in common. Ends inside their one container. */}}
 {{- define "gpuop.pod" -}}
 {{- $operator := .Values.operator -}}
@@ -21,7 +32,7 @@ securityContext:
 {{ dict $key $value | toYaml }}
 {{- end }}
 {{- end }}
-{{- with $operator.imagePullSecrets }}
+{{- with concat ($operator.imagePullSecrets | default list) (.Values.imagePullSecrets | default list) | compact | uniq }}
 imagePullSecrets:
 {{- range . }}
   - name: {{ quote . }}
@@ -29,7 +40,7 @@ imagePullSecrets:
 {{- end }}
 containers:
   - name: gpu-operator
-    image: {{ include "gpuop.image" . | quote }}
+    image: {{ include "gpuop.mirroredImage" . | quote }}
     imagePullPolicy: {{ $operator.imagePullPolicy | default "IfNotPresent" }}
     command: [gpuop]
     securityContext:

@@ -64,8 +64,8 @@ Nor empty maps: applied over one that had keys, such a map turns into null and i
   {{- if ($driver.nvidiaDriverCRD).enabled -}}
     {{- $_ := set $driver "useNvidiaDriverCRD" true -}}
   {{- end -}}
-  {{- if kindIs "invalid" ($values.discovery).builtin -}}
-    {{- $_ := set $values "discovery" (ternary (dict "builtin" true) nil (($values.nfd).enabled | default false)) -}}
+  {{- if and (kindIs "invalid" ($values.discovery).builtin) ($values.nfd).enabled -}}
+    {{- $_ := set $values "discovery" (set ($values.discovery | default dict) "builtin" true) -}}
   {{- end -}}
   {{- toJson (set $values "driver" $driver) -}}
 {{- end -}}

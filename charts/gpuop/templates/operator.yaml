@@ -36,11 +36,12 @@ spec:
           env:
             - name: OPERATOR_NAMESPACE
               value: {{ .Release.Namespace | quote }}
+            {{- /* Without `registry`: the policy has that, and `gpuop images --mirror` needs the source. */}}
             - name: GPUOP_IMAGE
               value: {{ include "gpuop.image" . | quote }}
             - name: GPUOP_IMAGE_PULL_POLICY
               value: {{ $operator.imagePullPolicy | default "IfNotPresent" }}
-            {{- with $operator.imagePullSecrets }}
+            {{- with $operator.imagePullSecrets | default list | compact }}
             - name: GPUOP_IMAGE_PULL_SECRETS
               value: {{ join "," . | quote }}
             {{- end }}

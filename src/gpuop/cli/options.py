@@ -21,3 +21,16 @@ Namespace = Annotated[str, namespace_option()]
 OperatorNamespace = Annotated[str, namespace_option("OPERATOR_NAMESPACE")]
 Kubeconfig = Annotated[Path | None, typer.Option(help="Default: KUBECONFIG, in-cluster, then ~/.kube/config.")]
 Context = Annotated[str | None, typer.Option(help="The kubeconfig context to use.")]
+Files = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--filename",
+        "-f",
+        metavar="FILE",
+        help="A ClusterPolicy, NVIDIADrivers, Nodes, ConfigMaps; repeatable; - is stdin.",
+    ),
+]
+ValuesFiles = Annotated[
+    list[str] | None,
+    typer.Option("--values", metavar="FILE", help="Helm values; repeatable, and the later wins; - is stdin."),
+]

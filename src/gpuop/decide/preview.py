@@ -4,12 +4,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Self
 
-from gpuop.decide.node_plan import Changes, plan_node
+from gpuop.decide.node_configs import config_problems
+from gpuop.decide.node_plan import Changes, NodePlan, plan_node
 from gpuop.decide.policies import active_policy, read_drivers
 from gpuop.model.inputs import Inputs
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
+from gpuop.model.policy import PolicySpec
 from gpuop.model.problems import BadInput, Problem
 from gpuop.operands.site import Site
 from gpuop.operands.stack import build_stack
@@ -23,33 +26,59 @@ class Preview:
     """Each with the nodes that have it."""
 
 
-def preview(inputs: Inputs, namespace: str, environment: Mapping[str, str], now: datetime) -> Preview:
+def policy_in(inputs: Inputs) -> tuple[Manifest, PolicySpec]:
     policy = active_policy(manifest for manifest, _ in inputs.policies.values())
     if policy is None:
-        raise BadInput("the input holds no nvidia.com/v1 ClusterPolicy; add one with -f FILE")
-    active = policy["metadata"]["name"]
-    spec = inputs.policies[active][1]
-    drivers = read_drivers(inputs.drivers.values(), spec)
-    plans = {
-        name: plan_node(spec, Node.from_manifest(node), now, drivers=drivers)
-        for name, node in sorted(inputs.nodes.items())
-    }
-    placements = frozenset(plan.placement for plan in plans.values() if plan.placement)
-    site = Site(
-        spec, namespace, placements, inputs.config_maps, environment, inputs.has_service_monitors, drivers=drivers
-    )
-    stack = build_stack(site, policy)
+        raise BadInput("the input holds no nvidia.com/v1 ClusterPolicy; add one with -f FILE or --values FILE")
+    return inputs.policies[policy["metadata"]["name"]]
 
-    problems = defaultdict[Problem, list[str]](list, {problem: [] for problem in stack.problems})
+
+@dataclass(frozen=True)
+class Outlook:
+    """The inputs as the operator would see them, before it builds any object."""
+
+    policy: Manifest
+    site: Site
+    plans: dict[str, NodePlan]
+    problems: dict[Problem, list[str]]
+
+    @classmethod
+    def of(cls, inputs: Inputs, namespace: str, environment: Mapping[str, str], now: datetime) -> Self:
+        """`environment` stands in for the operator's, where the inputs do not hold its Deployment."""
+        policy, spec = policy_in(inputs)
+        active = policy["metadata"]["name"]
+        drivers = read_drivers(inputs.drivers.values(), spec)
+        plans = {
+            name: plan_node(spec, Node.from_manifest(node), now, drivers=drivers)
+            for name, node in sorted(inputs.nodes.items())
+        }
+        placements = frozenset(plan.placement for plan in plans.values() if plan.placement)
+        environment = inputs.environment(environment)
+        site = Site(
+            spec, namespace, placements, inputs.config_maps, environment, inputs.has_service_monitors, drivers=drivers
+        )
+        problems = defaultdict[Problem, list[str]](list)
+        for name, plan in plans.items():
+            for problem in plan.problems:
+                problems[problem].append(name)
+        for name in sorted(inputs.policies.keys() - {active}):
+            problems[
+                Problem("Ignored", f"ClusterPolicy {name} is ignored: {active} is in force.", "Keep one.", True)
+            ] = []
+        if inputs.drivers and not drivers:
+            cure = "Set spec.driver.useNvidiaDriverCRD in the ClusterPolicy."
+            problems[Problem("Ignored", "The NVIDIADrivers are ignored.", cure, True)] = []
+        return cls(policy, site, plans, dict(problems))
+
+
+def preview(inputs: Inputs, namespace: str, environment: Mapping[str, str], now: datetime) -> Preview:
+    outlook = Outlook.of(inputs, namespace, environment, now)
+    stack, plans = build_stack(outlook.site, outlook.policy), outlook.plans
+    problems = {problem: list[str]() for problem in stack.problems} | outlook.problems
     for name, plan in plans.items():
-        for problem in plan.problems:
-            problems[problem].append(name)
-    for name in sorted(inputs.policies.keys() - {active}):
-        problems[Problem("Ignored", f"ClusterPolicy {name} is ignored: {active} is in force.", "Keep one.", True)] = []
-    if inputs.drivers and not drivers:
-        cure = "Set spec.driver.useNvidiaDriverCRD in the ClusterPolicy."
-        problems[Problem("Ignored", "The NVIDIADrivers are ignored.", cure, True)] = []
-    if not placements:
+        for problem in config_problems(outlook.site, Node.from_manifest(inputs.nodes[name]), plan, inputs.config_maps):
+            problems.setdefault(problem, []).append(name)
+    if not outlook.site.placements:
         cause = "The input holds no GPU node, so there is no driver or toolkit DaemonSet."
         problems[Problem("NoGPUNodes", cause, "Add the output of: kubectl get nodes -o yaml", True)] = []
 

@@ -12,6 +12,11 @@ from gpuop.model.names import Manifest
 from gpuop.model.pod_fields import Resources, Toleration
 from gpuop.model.policy import PolicySpec
 
+HELM_HEADERS = ("USER-SUPPLIED VALUES", "COMPUTED VALUES")
+"""The first line of `helm get values`, which YAML reads as a key."""
+ANCHOR_HOLDERS = "^(x-|[._])"
+"""Top-level keys that exist only to carry anchors."""
+
 _OUR_IMAGE = "the operator runs gpuop's image; set image.repository and image.tag"
 _NO_DRA = "the DRA driver is not supported"
 IGNORED_VALUES = {path: why for path, why in IGNORED.items() if path not in ("operator.annotations", "operator.labels")}
@@ -127,6 +132,7 @@ def values_schema() -> Manifest:
     """For Helm's values.schema.json."""
     schema = _json_schema(_merged(structural_schema(PolicySpec), structural_schema(_ChartOnly)), "")
     schema["properties"]["extraObjects"] = {"type": ["array", "null"], "items": {"type": ["object", "string"]}}
+    schema["patternProperties"] = {ANCHOR_HOLDERS: {}, f"^({'|'.join(HELM_HEADERS)})$": {"type": "null"}}
     return {"$schema": "http://json-schema.org/draft-07/schema#", **schema}
 
 

@@ -1,6 +1,6 @@
 """Files of Kubernetes objects, read as a description of a cluster."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +8,19 @@ from pydantic import ConfigDict, ValidationError
 
 from gpuop.model.config_maps import ConfigMap
 from gpuop.model.driver_resources import parse_driver_spec
-from gpuop.model.fields import Block, Labels, Name, Text, mistakes
+from gpuop.model.fields import Block, FileName, Labels, Name, Text, mistakes, nearest
+from gpuop.model.helm_objects import OWN_DEPLOYMENT, chart_objects
+from gpuop.model.helm_values import Values, looks_like_values
 from gpuop.model.names import SERVICE_MONITOR_CRD, Manifest
 from gpuop.model.policy import InvalidPolicy, PolicySpec, parse_spec
 from gpuop.model.problems import BadInput
-from gpuop.model.yaml_text import FieldPath, dotted, line_of, load_documents
+from gpuop.model.yaml_text import FieldPath, decode, dotted, line_of, salvage_documents
+
+Files = Iterable[tuple[str, bytes]]
+Mistakes = list[tuple[FieldPath, str]]
+
+# Two thirds of a dump of nodes.
+_UNREAD = {("metadata", "managedFields"), ("status", "images")}
 
 
 class _Open(Block):
@@ -26,6 +34,7 @@ class _Metadata(_Open):
     namespace: Text = ""
     uid: Text = ""
     creation_timestamp: Text = ""
+    deletion_timestamp: Text = ""
     labels: Labels = {}
     annotations: dict[str, Text] = {}
 
@@ -51,8 +60,18 @@ class _Node(_Object):
 
 
 class _ConfigMap(_Object):
-    data: dict[str, Text] = {}
-    binary_data: dict[str, Text] = {}
+    data: dict[FileName, Text] = {}
+    binary_data: dict[FileName, Text] = {}
+
+
+class _Variable(_Open):
+    name: Text
+    value: Text = ""
+
+
+class _Container(_Open):
+    image: Text = ""
+    env: list[_Variable] = []
 
 
 class _Policy(_Object):
@@ -69,6 +88,14 @@ _SHAPES: dict[str, type[_Object]] = {
 }
 
 
+@dataclass(frozen=True)
+class OwnPod:
+    """The operator's container: what it runs, and the variables that choose its operands' default images."""
+
+    image: str
+    environment: Mapping[str, str]
+
+
 @dataclass
 class Inputs:
     """Objects by name. As with `kubectl apply`, a later one replaces an earlier one."""
@@ -78,24 +105,42 @@ class Inputs:
     nodes: dict[str, Manifest] = field(default_factory=dict)
     config_maps: dict[str, ConfigMap] = field(default_factory=dict)
     has_service_monitors: bool = False
+    own_pod: OwnPod | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def environment(self, otherwise: Mapping[str, str]) -> Mapping[str, str]:
+        return self.own_pod.environment if self.own_pod else otherwise
 
 
-def read_inputs(files: Iterable[tuple[str, bytes]], namespace: str) -> Inputs:
-    """Reads every file before it complains, so that all mistakes come at once."""
-    inputs, errors = Inputs(), list[str]()
+def read_inputs(
+    files: Files, namespace: str, values: Sequence[tuple[str, bytes]] = (), over: Inputs | None = None
+) -> Inputs:
+    """Reads every file before it complains, so that all mistakes come at once.
+
+    What the chart makes of `values` replaces objects of `files`, and both replace those of `over`.
+    """
+    inputs, errors = over or Inputs(), list[str]()
     for source, raw in files:
         try:
-            documents = load_documents(raw, source)
+            documents, broken = salvage_documents(decode(raw, source), source, _UNREAD)
         except BadInput as error:
-            errors += error.messages
-            continue
+            documents, broken = [], list(error.messages)
+        errors += broken
         for document in _objects(documents):
             errors += [
                 f"{source}:{line_of(document, path)}: {dotted(path) or 'document'}: {message}"
-                for path, message in _take(inputs, document, namespace)
+                for path, message in take(inputs, document, namespace)
             ]
+    if values:
+        merged = Values(values)
+        for made in chart_objects(merged, namespace):
+            for document in _objects([made.manifest]):
+                for path, message in take(inputs, document, namespace):
+                    merged.refuse(made.origin(path), message)
+        errors += merged.errors
+        inputs.warnings += merged.warnings
     if errors:
-        raise BadInput(*errors)
+        raise BadInput(*dict.fromkeys(errors))
     return inputs
 
 
@@ -115,33 +160,76 @@ def _objects(documents: list[Any]) -> Iterator[Any]:
             yield document
 
 
-def _take(inputs: Inputs, document: Any, namespace: str) -> list[tuple[FieldPath, str]]:
+def take(inputs: Inputs, document: Any, namespace: str) -> Mistakes:
+    """Adds one object, if it is of a kind that matters and nothing is wrong with it."""
     if not isinstance(document, dict) or not isinstance(document.get("kind"), str):
-        return [((), "not a Kubernetes object: it needs apiVersion, kind and metadata.name")]
+        return [_not_an_object(document)]
     kind = document["kind"]
     if kind not in _SHAPES:
-        meant = next((known for known in _SHAPES if known.lower() == kind.lower()), None)
-        if kind == "CustomResourceDefinition" and isinstance(document.get("metadata"), dict):
-            inputs.has_service_monitors |= document["metadata"].get("name") == SERVICE_MONITOR_CRD
-        return [(("kind",), f"did you mean {meant}?")] if meant else []
+        return _take_other(inputs, document)
     if kind == "ClusterPolicy" and document.get("apiVersion") != "nvidia.com/v1":
         # Kyverno has a ClusterPolicy too.
         foreign = "nvidia" not in str(document.get("apiVersion", "nvidia"))
         return [] if foreign else [(("apiVersion",), "should be nvidia.com/v1")]
+    found: Mistakes = []
     try:
         manifest = _SHAPES[kind].model_validate(document).model_dump(by_alias=True, exclude={"spec"})
-        if kind == "ClusterPolicy":
-            inputs.policies[manifest["metadata"]["name"]] = (manifest, parse_spec(document.get("spec")))
-        elif kind == "NVIDIADriver":
-            parse_driver_spec(document.get("spec"))
-            inputs.drivers[manifest["metadata"]["name"]] = manifest | {"spec": document.get("spec")}
     except ValidationError as error:
-        return mistakes(error, _SHAPES[kind])
+        found += mistakes(error, _SHAPES[kind])
+    try:
+        spec = parse_spec(document.get("spec")) if kind == "ClusterPolicy" else None
+        if kind == "NVIDIADriver":
+            parse_driver_spec(document.get("spec"))
     except InvalidPolicy as error:
-        return list(error.mistakes)
-    metadata = manifest["metadata"]
-    if kind == "Node":
+        found += error.mistakes
+    if not found:
+        _keep(inputs, manifest, spec or document.get("spec"), namespace)
+    return found
+
+
+def _keep(inputs: Inputs, manifest: Manifest, spec: Any, namespace: str) -> None:
+    kind, metadata = manifest["kind"], manifest["metadata"]
+    if not metadata["deletionTimestamp"]:
+        del metadata["deletionTimestamp"]
+    if kind == "ClusterPolicy":
+        inputs.policies[metadata["name"]] = (manifest | {"status": None}, spec)
+    elif kind == "NVIDIADriver":
+        inputs.drivers[metadata["name"]] = manifest | {"spec": spec, "status": None}
+    elif kind == "Node":
         inputs.nodes[metadata["name"]] = manifest
-    elif kind == "ConfigMap" and metadata["namespace"] in ("", namespace):
+    elif metadata["namespace"] in ("", namespace):
         inputs.config_maps[metadata["name"]] = ConfigMap.from_manifest(manifest)
-    return []
+
+
+def _not_an_object(document: Any) -> tuple[FieldPath, str]:
+    if isinstance(document, dict) and "items" in document:
+        # kubectl sorts a List's keys, so its kind comes after its items.
+        items = document["items"]
+        last = (len(items) - 1,) if isinstance(items, list) and items else ()
+        return ("items", *last), "the file ends too early: no `kind: List` follows the items"
+    if looks_like_values(document):
+        return (), "not a Kubernetes object; if these are Helm values, give them with --values"
+    return (), "not a Kubernetes object: it needs apiVersion, kind and metadata.name"
+
+
+def _take_other(inputs: Inputs, document: Manifest) -> Mistakes:
+    kind, metadata = document["kind"], document.get("metadata")
+    name = metadata.get("name") if isinstance(metadata, dict) else None
+    if (kind, name) == ("CustomResourceDefinition", SERVICE_MONITOR_CRD):
+        inputs.has_service_monitors = True
+    elif (kind, name) == ("Deployment", OWN_DEPLOYMENT):
+        inputs.own_pod = _own_pod(document) or inputs.own_pod
+    # Other groups have kinds with names like ours, such as NicClusterPolicy.
+    is_our_group = str(document.get("apiVersion")).partition("/")[0] in ("v1", "nvidia.com")
+    meant = nearest(kind, _SHAPES, cutoff=0.85 if is_our_group else 1)
+    return [(("kind",), f"did you mean {meant}?")] if meant else []
+
+
+def _own_pod(deployment: Manifest) -> OwnPod | None:
+    """None for NVIDIA's Deployment, which has the same name."""
+    try:
+        containers = [_Container.model_validate(each) for each in deployment["spec"]["template"]["spec"]["containers"]]
+    except (KeyError, TypeError, ValidationError):
+        return None
+    pods = (OwnPod(each.image, {variable.name: variable.value for variable in each.env}) for each in containers)
+    return next((pod for pod in pods if "GPUOP_IMAGE" in pod.environment), None)

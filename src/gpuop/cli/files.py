@@ -1,0 +1,47 @@
+"""Reading what `-f` and `--values` name."""
+
+import gc
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gpuop.cli.terminal import one_line, tell
+from gpuop.model.inputs import Inputs, read_inputs
+from gpuop.model.problems import BadInput
+from gpuop.model.yaml_text import MAX_BYTES, check_size
+
+
+def read_files(
+    files: Sequence[str] | None, values: Sequence[str] | None, namespace: str, over: Inputs | None = None
+) -> Inputs:
+    """Tells the warnings, or raises every mistake."""
+    files, values, errors = files or (), values or (), list[str]()
+    if [*files, *values].count("-") > 1:
+        raise BadInput("stdin can be read only once; give - to one -f or --values")
+    # Millions of containers and no cycle: the collector would only walk them again and again.
+    gc.disable()
+    try:
+        inputs = read_inputs(_contents(files, errors), namespace, list(_contents(values, errors)), over)
+    except BadInput as error:
+        errors += error.messages
+    finally:
+        gc.enable()
+    if errors:
+        raise BadInput(*map(one_line, errors))
+    for warning in inputs.warnings:
+        tell(one_line(f"warning: {warning}"))
+    return inputs
+
+
+def _contents(names: Sequence[str], errors: list[str]) -> Iterator[tuple[str, bytes]]:
+    for name in names:
+        source = "stdin" if name == "-" else name
+        try:
+            with sys.stdin.buffer if name == "-" else Path(name).open("rb") as stream:
+                check_size(os.fstat(stream.fileno()).st_size, source)
+                yield source, stream.read(MAX_BYTES + 1)
+        except BadInput as error:
+            errors += error.messages
+        except (OSError, ValueError) as error:
+            errors.append(f"{source}: cannot read it ({getattr(error, 'strerror', error)}); give a YAML or JSON file")
