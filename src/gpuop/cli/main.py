@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gpuop.cli import adopt, crds, demo, operator, render, sandbox, uninstall
+from gpuop.cli import adopt, crds, demo, images, operator, render, sandbox, uninstall
 from gpuop.cli.terminal import fail
 from gpuop.model.problems import BadInput
 
@@ -18,7 +18,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (operator.operator, crds.crds, render.render, adopt.adopt, uninstall.uninstall, demo.demo):
+for command in (
+    operator.operator,
+    crds.crds,
+    render.render,
+    images.images,
+    adopt.adopt,
+    uninstall.uninstall,
+    demo.demo,
+):
     app.command()(command)
 app.add_typer(sandbox.app, name="sandbox")
 

@@ -1,0 +1,67 @@
+import json
+import os
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+import typer
+
+from gpuop.cli.options import Context, Files, Kubeconfig, Namespace, ValuesFiles
+from gpuop.cli.terminal import fail, tell, tell_problems
+from gpuop.model.names import DEFAULT_NAMESPACE
+
+
+def images(
+    files: Files = None,
+    values: ValuesFiles = None,
+    systems: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--os",
+            metavar="TAG[=KERNEL]",
+            help="Add nodes of this OS, such as ubuntu24.04 or rhel9; repeatable. Precompiled drivers need the kernel.",
+        ),
+    ] = None,
+    mirror: Annotated[
+        str | None, typer.Option(metavar="REGISTRY", help="Print each source with its destination in this registry.")
+    ] = None,
+    output: Annotated[Literal["text", "json"], typer.Option("--output", "-o")] = "text",
+    namespace: Namespace = DEFAULT_NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """List the images that the pods would pull.
+
+    Reads the cluster if given no -f, --values or --os, or if given --kubeconfig or --context. It changes nothing.
+    """
+    from gpuop.cli.files import read_files
+    from gpuop.decide.image_list import ImageList, registry_from
+    from gpuop.decide.planned_nodes import planned_nodes, systems_from
+    from gpuop.decide.preview import Outlook, policy_in
+    from gpuop.model.inputs import read_inputs
+    from gpuop.operands.site import Settled
+
+    planned, registry = systems_from(systems or ()), None if mirror is None else registry_from(mirror)
+    live, settled = None, Settled()
+    if kubeconfig or context or not (files or values or systems):
+        from gpuop.cli.cluster import with_cluster
+        from gpuop.lifecycle.live_inputs import read_cluster
+
+        found = with_cluster(kubeconfig, context, lambda client: read_cluster(client, namespace))
+        live, settled, namespace = found.inputs, found.settled, found.namespace
+    inputs = read_files(files, values, namespace, live)
+    if live and not inputs.policies:
+        fail(1, *found.mistakes or ["the cluster has no ClusterPolicy; add one with -f FILE or --values FILE"])
+    if not (live or files or values):
+        tell("These are for the chart's default values. For yours, add --values, -f, --kubeconfig or --context.")
+        inputs = read_inputs((), namespace, [("defaults", b"")])
+        inputs.own_pod = None if os.environ.get("GPUOP_IMAGE") else inputs.own_pod
+    inputs.nodes |= planned_nodes(planned, policy_in(inputs)[1], inputs.drivers.values())
+
+    listing = ImageList(Outlook.of(inputs, namespace, os.environ, datetime.now(UTC)), settled, inputs.own_pod)
+    rows = listing.pulled() if registry is None else listing.copies(registry)
+    if output == "json":
+        print(json.dumps(rows, indent=2))
+    else:
+        for row in rows:
+            print(*row.values())
+    raise typer.Exit(tell_problems(listing.problems))
