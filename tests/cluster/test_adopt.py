@@ -99,7 +99,7 @@ def test_our_operator_stands_still_until_the_pods_of_an_nvidia_driver_are_adopte
 
     cluster.label("gpu-0", {names.UPGRADE_STATE: "drain-required"})
     refused = adopt(cluster, "--yes")
-    assert (refused.returncode, refused.stdout, "let that finish" in refused.stderr) == (1, "", True)
+    assert (refused.returncode, refused.stdout, "drain-required" in refused.stderr) == (1, "", True)
     cluster.label("gpu-0", {names.UPGRADE_STATE: "upgrade-done"})
     assert adopt(cluster, "--yes").returncode == 0
     cluster.wait_for_status(state="ready", ready=1, reasons=[])

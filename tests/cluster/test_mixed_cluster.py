@@ -37,7 +37,9 @@ def test_one_policy_serves_a_mixed_air_gapped_cluster_as_render_foretold(cluster
     assert sorted(write.name for write in trail.writes() if write.resource == "nodes") == sorted(runtimes)
 
     live = cluster.kubectl("get", "clusterpolicy,nodes,configmaps", "-o", "yaml", "--show-managed-fields")
-    rendered = yaml.safe_load_all(gpuop("render", "-f", "-", "-n", cluster.namespace, stdin=live).stdout)
+    text = gpuop("render", "-f", "-", "-n", cluster.namespace, stdin=live).stdout
+    rendered = yaml.safe_load_all(text)
+    assert "ownerReferences" not in text
 
     def intents(objects):
         return {(o["kind"], o["metadata"]["name"], o["metadata"]["annotations"][names.INTENT]) for o in objects}

@@ -8,7 +8,7 @@ from gpuop.model import names
 from gpuop.model.policy import InvalidPolicy, parse_spec
 from gpuop.model.selectors import admits
 from gpuop.operands.daemonsets import containers_of
-from tests.helpers import DRIVER, PLUGIN, TOOLKIT, VALIDATOR, Rendered, container, env, mounted, node
+from tests.helpers import DRIVER, PLUGIN, TOOLKIT, VALIDATOR, Rendered, container, env, gpuop, mounted, node, policy
 from tests.pure.test_every_field import CONFIG_MAPS, NODES, POLICIES
 
 OURS = {"GPUOP_IMAGE": "localhost:5000/gpuop@sha256:ab"}
@@ -192,6 +192,11 @@ def test_each_node_gets_the_paths_of_its_distribution_unless_the_user_gives_some
     assert env(rendered.pod(TOOLKIT, "microk8s"))["RUNTIME_CONFIG_SOURCE"].startswith("file=/host/var/snap/")
     given = [{"name": "CONTAINERD_CONFIG", "value": "/a/c.toml"}, {"name": "CONTAINERD_SOCKET", "value": "/b/s"}]
     assert set(directories(Rendered({"toolkit": {"env": given}}, nodes)).values()) == {("/a", "/b")}
+
+
+def test_a_file_shows_the_distribution_too():
+    given = json.dumps([policy(), distribution("k0s", "v1.33.1+k0s")])
+    assert "/run/k0s" in gpuop("render", "-f", "-", stdin=given).stdout
 
 
 def test_a_toolkit_path_cannot_come_from_a_secret():

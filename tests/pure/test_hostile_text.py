@@ -67,8 +67,6 @@ def test_every_text_field_of_a_policy_stays_data(text, programs):
         with suppress(InvalidPolicy):
             parse_spec(merged(base, one))
             spec = merged(spec, one)
-    # The one field that is meant to be a script, as it is for NVIDIA's operator.
-    spec["vfioManager"] = spec["vfioManager"] | {"args": []}
     keys = [text.lower() if text.isalpha() else "evil", "gridd.conf", "nvidia-topologyd.conf", "config.yaml"]
     labels = {names.PLUGIN_CONFIG: "EVIL", names.KERNEL: "EVIL"}
     labels |= parse_spec(spec).daemonsets.node_selector

@@ -73,7 +73,7 @@ class Outlook:
 
 def preview(inputs: Inputs, namespace: str, environment: Mapping[str, str], now: datetime) -> Preview:
     outlook = Outlook.of(inputs, namespace, environment, now)
-    stack, plans = build_stack(outlook.site, outlook.policy), outlook.plans
+    stack, plans = build_stack(outlook.site, {"metadata": {}}), outlook.plans
     problems = {problem: list[str]() for problem in stack.problems} | outlook.problems
     for name, plan in plans.items():
         for problem in config_problems(outlook.site, Node.from_manifest(inputs.nodes[name]), plan, inputs.config_maps):

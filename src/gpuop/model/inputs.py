@@ -48,6 +48,7 @@ class _Object(_Open):
 class _NodeInfo(_Open):
     container_runtime_version: Text = ""
     kernel_version: Text = ""
+    kubelet_version: Text = ""
     architecture: Text = ""
 
 

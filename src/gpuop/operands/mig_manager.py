@@ -1,5 +1,7 @@
 """The MIG manager, which partitions GPUs as a node's `nvidia.com/mig.config` label says."""
 
+from functools import cache
+
 from gpuop.model import images
 from gpuop.model.mig_config import MIG_FILE
 from gpuop.model.names import Manifest
@@ -41,10 +43,12 @@ def build(site: Site) -> Parts:
         in_cluster=[rule("nodes", f"{READ} update patch"), rule("pods", "list")],
     )
     if not layouts:
-        yield _config_map(site, _LAYOUTS, "config.yaml", {"mig-configs": mig_layouts.default_layouts()})
+        yield _config_map(site, _LAYOUTS, "config.yaml", _default_layouts())
     if not clients:
         services = [f"{unit}.service" for unit in _HOST_CLIENTS]
-        yield _config_map(site, _CLIENTS, "clients.yaml", {"systemd-services": services})
+        yield _config_map(
+            site, _CLIENTS, "clients.yaml", dump_documents([{"version": "v1", "systemd-services": services}])
+        )
     daemonset = DaemonSet(
         app=NAME,
         deploy_key="mig-manager",
@@ -65,12 +69,17 @@ def build(site: Site) -> Parts:
         yield unless(problems, manifest)
 
 
-def _config_map(site: Site, name: str, key: str, content: Manifest) -> Manifest:
+@cache
+def _default_layouts() -> str:
+    return dump_documents([{"version": "v1", "mig-configs": mig_layouts.default_layouts()}])
+
+
+def _config_map(site: Site, name: str, key: str, content: str) -> Manifest:
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": {"name": name, "namespace": site.namespace},
-        "data": {key: dump_documents([{"version": "v1", **content}])},
+        "data": {key: content},
     }
 
 

@@ -24,8 +24,7 @@ def build_vfio_manager(site: Site) -> Parts:
         name=name,
         source=site.source(spec, images.VFIO_MANAGER),
         resources=_resources(spec),
-        # Given arguments are a script, as they are with NVIDIA's operator.
-        command=["/bin/sh", "-c"] if spec.args else shell("run-vfio-manager"),
+        command=shell("run-vfio-manager"),
         args=spec.args or ["--all"],
         env={"HOST_ROOT": "/host", **spec.variables},
         mounts=[
