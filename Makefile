@@ -8,7 +8,9 @@ demo: $(INSTALLED)
 	$(BIN)/gpuop demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	@# Tests start hundreds of processes, which would each compile the source where bytecode is not written.
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 .PHONY: image e2e
 IMAGE ?= gpuop:dev

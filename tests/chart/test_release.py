@@ -74,7 +74,9 @@ def test_install_upgrade_and_uninstall(cluster):
     assert "psp" in str(cluster.get("CustomResourceDefinition", CRD)["spec"])
     operator.stop()
     operator = start_operator(cluster)
-    wait_for(lambda: not any("gpuop:1" in str(pod["spec"]["containers"]) for pod in cluster.pods()), "the new image")
+    wait_for(
+        lambda: not any("gpuop:1" in pod["spec"]["containers"][0]["image"] for pod in cluster.pods()), "the new image"
+    )
     assert {app for app, uid in pods.items() if uid in cluster.pod_uids()} == {DRIVER, TOOLKIT, "nvidia-dcgm-exporter"}
 
     # Deleting the Deployment would stop it in a real cluster.

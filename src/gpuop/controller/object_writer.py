@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from gpuop.controller.failures import is_final, refusal
 from gpuop.controller.picture import Picture, Revision
 from gpuop.controller.view import POLICIES, View
-from gpuop.decide.drift import Action, absorbed_managers, action_for, intent_of
+from gpuop.decide.drift import Action, absorbed_managers, action_for, intent_of, is_behind
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError
 from gpuop.kube.queue import WorkQueue
@@ -38,7 +38,7 @@ class ObjectWriter:
                 yield problem
         for key, wanted in self._picture.stack.objects.items():
             live = self._view.live(key)
-            behind = (live is None or intent_of(live) != intent_of(wanted)) and self._action(key)
+            behind = (live is None or is_behind(live, wanted)) and self._action(key)
             if behind and key not in self._problems:
                 yield Problem("ObjectPending", f"{key} has not been written yet.", "See the operator's log.")
 

@@ -34,7 +34,7 @@ def action_for(key: ObjectKey, stack: Stack, live: Manifest | None, pools_in_use
     if key.kind == "RuntimeClass" and not owned_fields(live):
         # Distributions such as k3s ship their own; it must outlive our policy.
         return None
-    if intent_of(live) != intent_of(wanted):
+    if is_behind(live, wanted):
         return Action.UPDATE
     intact = _covers(owned_fields(live), _tracked(wanted)) and _starts_in_order(live, wanted)
     return None if intact else Action.REPAIR
@@ -49,6 +49,12 @@ def _starts_in_order(live: Manifest, wanted: Manifest) -> bool:
         for each in (live, wanted)
     )
     return [name for name in found if name in ours] == ours
+
+
+def is_behind(live: Manifest, wanted: Manifest) -> bool:
+    """Whether it was written for other settings, or for another policy."""
+    found, ours = ({owner["uid"] for owner in each["metadata"].get("ownerReferences", ())} for each in (live, wanted))
+    return intent_of(live) != intent_of(wanted) or not ours <= found
 
 
 def intent_of(manifest: Manifest) -> str:

@@ -112,7 +112,7 @@ def _marked(manifest: Manifest, operand: str, policy: Manifest) -> Manifest:
     metadata.setdefault("labels", {})[names.OPERAND] = operand
     if marked["kind"] == "DaemonSet":
         marked["spec"]["template"]["metadata"]["labels"][names.OPERAND] = operand
-    # Without the owner, which a policy in a file lacks. A missing owner shows as drift.
+    # Without the owner, which a policy in a file lacks.
     intent = names.fingerprint(json.dumps(marked, sort_keys=True))
     metadata.setdefault("annotations", {})[names.INTENT] = intent
     if uid := policy["metadata"].get("uid"):
