@@ -1,3 +1,5 @@
+import gc
+import os
 import uuid
 from contextlib import ExitStack
 
@@ -7,6 +9,10 @@ from hypothesis import settings
 from gpuop.sandbox.lifecycle import sandbox
 from tests.cluster.harness import Cluster
 from tests.node.harness import simulated_node
+
+# Several control planes share few cores, and the suite's time goes with the CPU that they use.
+os.environ |= {"GOGC": "400", "GOMAXPROCS": "1"}
+gc.set_threshold(50_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

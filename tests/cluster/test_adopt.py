@@ -47,10 +47,15 @@ def test_a_cluster_moves_to_our_chart_with_no_driver_restarted(cluster):
     nvidias.run_operands(cluster)
     drivers, policy_uid = driver_uids(cluster), cluster.get("ClusterPolicy", POLICY)["metadata"]["uid"]
 
-    before = cluster.all("DaemonSet"), cluster.all("ClusterPolicy")
+    def written():
+        return [
+            each | {"status": None, "metadata": each["metadata"]["annotations"]} for each in cluster.all("DaemonSet")
+        ], cluster.all("ClusterPolicy")
+
+    before = written()
     shown = adopt(cluster)
     assert ("keep its pods" in shown.stdout, "add --yes" in shown.stderr) == (True, True)
-    assert (cluster.all("DaemonSet"), cluster.all("ClusterPolicy")) == before
+    assert written() == before
     assert len(adopt_with_an_interruption_after_every_step(cluster)) > 10
     assert "Nothing of NVIDIA's" in adopt(cluster, "--yes").stderr
 

@@ -185,4 +185,5 @@ def test_a_node_whose_annotations_are_wiped_keeps_its_labels(cluster):
     cluster.patch("Node", "gpu-0", [{"op": "remove", "path": "/metadata/annotations"}])
     wait_for(lambda: cluster.get("Node", "gpu-0")["metadata"].get("annotations"), "the annotations")
     assert names.DRIVER_POOL in cluster.labels("gpu-0")
-    assert sum(write.resource == "nodes" for write in trail.writes()) == 1
+    # Kubernetes puts an annotation of its own back too, and a write that loses that race is refused.
+    assert sum(write.resource == "nodes" and write.code == 200 for write in trail.writes()) == 1

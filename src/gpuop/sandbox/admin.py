@@ -19,11 +19,12 @@ _KINDS = resources.BY_KIND | {each.kind: each for each in (POLICIES, DRIVERS)}
 
 
 def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.05
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise SandboxError(f"waited {timeout:g} s in vain for {what}")
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(pause * 1.3, 0.25)
     return result
 
 
