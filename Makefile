@@ -7,10 +7,13 @@ INSTALLED := .venv/.installed
 demo: $(INSTALLED)
 	$(BIN)/gpuop demo
 
-test: $(INSTALLED)
+.PHONY: test-long
+test: MARKED = not long
+test-long: MARKED = long
+test test-long: $(INSTALLED)
 	@# Tests start hundreds of processes, which would each compile the source where bytecode is not written.
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m "$(MARKED)" $(ARGS)
 
 .PHONY: image e2e
 IMAGE ?= gpuop:dev

@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 import yaml
 
 from gpuop.model import names
@@ -43,6 +44,7 @@ def covers(stored, rendered):
     return stored == rendered
 
 
+@pytest.mark.long
 def test_install_upgrade_and_uninstall(cluster):
     cluster.revoke_access()
     users = {"team": "a", names.DEPLOY + "dcgm": "false"}

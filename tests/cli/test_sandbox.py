@@ -23,6 +23,7 @@ def processes_using(directory):
     return found
 
 
+@pytest.mark.long
 def test_up_prints_how_to_reach_it_and_down_leaves_nothing(tmp_path):
     directory = tmp_path / "my sandbox"
     up = gpuop("sandbox", "up", "--dir", directory)
@@ -72,6 +73,7 @@ def test_a_directory_with_other_files_is_neither_used_nor_removed(tmp_path):
     assert (tmp_path / "thesis.txt").exists()
 
 
+@pytest.mark.long
 def test_the_demo_runs_to_its_end():
     done = gpuop("demo")
     assert done.returncode == 0, done.stderr

@@ -39,6 +39,7 @@ def adopt_with_an_interruption_after_every_step(cluster):
     return done
 
 
+@pytest.mark.long
 def test_a_cluster_moves_to_our_chart_with_no_driver_restarted(cluster):
     cluster.revoke_access()
     for manifest in (nvidias.gpu_node("gpu-0"), nvidias.gpu_node("gpu-1", "ubuntu", "22.04")):
@@ -131,6 +132,7 @@ def test_a_driver_pod_that_nobody_adopted_is_left_running(cluster):
 
 
 @pytest.mark.parametrize("flags", [(), ("--leader-elect",)])
+@pytest.mark.long
 def test_nothing_is_written_while_nvidias_operator_holds_the_lease(cluster, flags):
     for manifest in (node(), policy()):
         cluster.create(manifest)

@@ -1,6 +1,9 @@
+import pytest
+
 from tests.helpers import gpuop, node
 
 
+@pytest.mark.long
 def test_images_lists_what_the_cluster_runs(cluster):
     def images(*flags):
         return gpuop("images", "--kubeconfig", cluster.layout.kubeconfig, *flags)

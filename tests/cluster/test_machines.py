@@ -1,5 +1,7 @@
 """KubeVirt and Kata nodes, and patched pods, on a real API server and under the operator's own role."""
 
+import pytest
+
 from gpuop.model import names
 from gpuop.sandbox.admin import wait_for
 from tests.cluster.test_adopt import adopt
@@ -16,6 +18,7 @@ def operands(cluster, name):
     return {pod["metadata"]["labels"][names.OPERAND] for pod in pods}
 
 
+@pytest.mark.long
 def test_each_node_gets_the_operands_of_its_workload_type(cluster):
     spec = MACHINES | {
         "sandboxWorkloads": {"enabled": True, "defaultWorkload": "vm-passthrough"},

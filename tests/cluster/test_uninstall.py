@@ -1,3 +1,5 @@
+import pytest
+
 from gpuop.model import names
 from tests.cluster.harness import POLICY
 from tests.helpers import config_map, gpuop, node, policy
@@ -7,6 +9,7 @@ def uninstall(cluster, *flags):
     return gpuop("uninstall", "--kubeconfig", cluster.layout.kubeconfig, "-n", cluster.namespace, *flags, stdin="")
 
 
+@pytest.mark.long
 def test_uninstall_beside_a_running_operator_leaves_only_what_is_the_users(cluster):
     mig = {names.MIG_CAPABLE: "true"}
     nodes = [

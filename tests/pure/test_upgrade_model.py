@@ -104,7 +104,7 @@ def random_history(seed):
     assert "typo" not in {version for version, _ in world.evicted}
 
 
-@pytest.mark.parametrize("batch", range(BATCHES))
+@pytest.mark.parametrize("batch", [0, 1, *(pytest.param(each, marks=pytest.mark.long) for each in range(2, BATCHES))])
 def test_random_histories_keep_every_promise_and_finish(batch):
     for seed in range(batch * HISTORIES, (batch + 1) * HISTORIES):
         try:
