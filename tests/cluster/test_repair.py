@@ -183,7 +183,7 @@ def test_a_node_whose_annotations_are_wiped_keeps_its_labels(cluster):
     cluster.install({}, [node(annotations=dict.fromkeys(node()["metadata"]["annotations"]))])
     trail = cluster.trail()
     cluster.patch("Node", "gpu-0", [{"op": "remove", "path": "/metadata/annotations"}])
-    wait_for(lambda: cluster.get("Node", "gpu-0")["metadata"].get("annotations"), "the annotations")
+    wait_for(lambda: names.DISCOVERED in cluster.get("Node", "gpu-0")["metadata"].get("annotations", ()), "ours")
     assert names.DRIVER_POOL in cluster.labels("gpu-0")
     # Kubernetes puts an annotation of its own back too, and a write that loses that race is refused.
-    assert sum(write.resource == "nodes" and write.code == 200 for write in trail.writes()) == 1
+    assert wait_for(lambda: sum(w.resource == "nodes" and w.code == 200 for w in trail.writes()), "its log entry") == 1

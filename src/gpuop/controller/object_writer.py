@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from gpuop.controller.failures import is_final, refusal
 from gpuop.controller.picture import Picture, Revision
 from gpuop.controller.view import POLICIES, View
-from gpuop.decide.drift import Action, absorbed_managers, action_for, intent_of, is_behind
+from gpuop.decide.drift import Action, absorbed_managers, action_for, intent_of, is_behind, reordering
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError
 from gpuop.kube.queue import WorkQueue
@@ -98,7 +98,10 @@ class ObjectWriter:
             return True
         if wanted:
             try:
-                cache.note(await self._apply(key, wanted, live, action))
+                applied = await self._apply(key, wanted, live, action)
+                if patch := reordering(applied, wanted):
+                    applied = await self._client.patch(cache.resource, key.name, patch, self._namespace.name)
+                cache.note(applied)
             except ApiError as error:
                 if is_final(error):
                     self._settled[key] = before

@@ -51,6 +51,17 @@ def _starts_in_order(live: Manifest, wanted: Manifest) -> bool:
     return [name for name in found if name in ours] == ours
 
 
+def reordering(live: Manifest, wanted: Manifest) -> Manifest | None:
+    """A patch that puts our init containers back in turn. In 1.24 an apply keeps the order that it finds."""
+    if _starts_in_order(live, wanted):
+        return None
+    order = [each["name"] for each in wanted["spec"]["template"]["spec"]["initContainers"]]
+    found = live["spec"]["template"]["spec"]["initContainers"]
+    ours = iter(sorted((each for each in found if each["name"] in order), key=lambda each: order.index(each["name"])))
+    pod = {"initContainers": [next(ours) if each["name"] in order else each for each in found]}
+    return {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}, "spec": {"template": {"spec": pod}}}
+
+
 def is_behind(live: Manifest, wanted: Manifest) -> bool:
     """Whether it was written for other settings, or for another policy."""
     found, ours = ({owner["uid"] for owner in each["metadata"].get("ownerReferences", ())} for each in (live, wanted))
