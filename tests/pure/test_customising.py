@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpuop.model import names
-from gpuop.model.policy import InvalidPolicy, parse_spec
+from gpuop.model.policy import InvalidPolicy, PolicySpec, parse_spec
 from gpuop.model.selectors import admits
 from gpuop.operands.daemonsets import containers_of
 from tests.helpers import DRIVER, PLUGIN, TOOLKIT, VALIDATOR, Rendered, container, env, gpuop, mounted, node, policy
@@ -202,3 +202,28 @@ def test_a_file_shows_the_distribution_too():
 def test_a_toolkit_path_cannot_come_from_a_secret():
     rendered = Rendered({"toolkit": {"env": [SECRET | {"name": "CONTAINERD_SOCKET"}]}})
     assert (rendered.pods(TOOLKIT), rendered.reasons) == ([], ["InvalidSetting"])
+
+
+def test_a_version_that_ends_in_an_os_tag_never_gets_a_second():
+    nodes = [node(), node("rhel", "rhel", "9.4"), node("rocky", "rocky", "9.4"), node("old", "rhel", "8.10")]
+    rendered = Rendered({"driver": {"version": "580-rhel9"}}, nodes)
+    tags = {name: container(rendered.pod(DRIVER, name))["image"].rpartition(":")[2] for name in rendered.labels}
+    assert tags == {"gpu-0": "580-ubuntu24.04", "rhel": "580-rhel9", "rocky": "580-rhel9", "old": "580-rhel8"}
+
+
+@pytest.mark.parametrize("base", [*POLICIES, {"nodePrograms": "native"}])
+def test_resources_reach_every_container(base):
+    blocks = [field.alias for field in PolicySpec.model_fields.values() if hasattr(field.default, "resources")]
+    spec = base | {block: base.get(block, {}) | {"resources": {"limits": {"cpu": "1"}}} for block in blocks}
+    found = [
+        each for daemonset in daemonsets(Rendered(spec, NODES, CONFIG_MAPS, OURS)) for each in containers_of(daemonset)
+    ]
+    assert len(found) > 10
+    assert [each["name"] for each in found if "resources" not in each] == []
+
+
+def test_what_a_vgpu_host_manager_cannot_use_is_reported():
+    spec = {"sandboxWorkloads": {"enabled": True}, "driver": {"useNvidiaDriverCRD": True}}
+    host = {"driverType": "vgpu-host-manager", "repository": "r", "version": "1", "kernelModuleType": "open"}
+    (problem,) = Rendered(spec, NODES[1:], drivers={"host": host}).problems
+    assert "spec.kernelModuleType has no effect" in problem.cause

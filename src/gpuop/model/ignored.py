@@ -6,6 +6,7 @@ from dataclasses import replace
 from gpuop.model.driver_policy import LONGEST_EVICTION
 from gpuop.model.driver_resources import DriverResource
 from gpuop.model.fields import Block
+from gpuop.model.nvidia_driver import AutomaticUpgrades
 from gpuop.model.policy import PolicySpec
 from gpuop.model.problems import Problem
 from gpuop.model.systems import SYSTEMS, is_os_key
@@ -70,6 +71,15 @@ def ignored_in(driver: DriverResource) -> Iterator[Problem]:
     problems = list(ignored_settings(driver.policy)) if driver.policy else []
     if driver.has_node_affinity:
         problems.append(_ignored("nodeAffinity", "nodeSelector alone chooses its nodes", "Remove it."))
+    if driver.policy and driver.workload == "vm-vgpu":
+        spec = driver.policy.driver
+        unused = {
+            "kernelModuleType": spec.kernel_module_type != "auto",
+            "licensingConfig": spec.licensing_config.config_map_name or spec.licensing_config.secret_name,
+            "startupProbe": spec.startup_probe.manifest(),
+            "upgradePolicy": spec.upgrade_policy.model_dump() != AutomaticUpgrades().model_dump(),
+        }
+        problems += [_ignored(key, "a vGPU host manager has none", "Remove it.") for key, on in unused.items() if on]
     for problem in problems:
         yield replace(problem, cause=f"NVIDIADriver {driver.name}: {problem.cause.replace('spec.driver.', 'spec.', 1)}")
 

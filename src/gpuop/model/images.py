@@ -1,9 +1,11 @@
 """Default images, and how a policy's repository, image and version become one reference."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpuop.model.policy_blocks import Image
+from gpuop.model.systems import SYSTEMS
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +17,7 @@ class DefaultImage:
     version: str
 
 
+_OS_SUFFIX = re.compile(rf"-({'|'.join(SYSTEMS)})([0-9][0-9.]*)$")
 _NVIDIA = "nvcr.io/nvidia"
 _NATIVE = f"{_NVIDIA}/cloud-native"
 
@@ -67,6 +70,9 @@ def for_os(image: str, os_tag: str, kernel: str = "") -> str:
     """The build of an image for one OS. A digest already names one build."""
     if "sha256:" in image:
         return image
-    if kernel:
-        return f"{image.removesuffix(f'-{os_tag}')}-{kernel}-{os_tag}"
-    return image if image.endswith(f"-{os_tag}") else f"{image}-{os_tag}"
+    given, own = _OS_SUFFIX.search(image), _OS_SUFFIX.search(f"-{os_tag}")
+    if given and own and given[2] == own[2] and SYSTEMS[given[1]].packages == SYSTEMS[own[1]].packages:
+        # A rebuild such as Rocky 9 can run RHEL 9's image. For any other system the tag would be a mistake.
+        os_tag = given[0][1:]
+    bare = image[: given.start()] if given else image.removesuffix(f"-{os_tag}")
+    return f"{bare.removesuffix(f'-{kernel}')}-{kernel}-{os_tag}" if kernel else f"{bare}-{os_tag}"
