@@ -9,7 +9,7 @@ from gpuop.model import images, names
 from gpuop.model.names import Manifest
 from gpuop.model.policy import DRIVER_ROOT
 from gpuop.operands import mounts
-from gpuop.operands.containers import NAMESPACE, PRIVILEGED, PRIVILEGED_SHARING, Container, Env, shell, when
+from gpuop.operands.containers import NAMESPACE, PRIVILEGED, PRIVILEGED_SHARING, Container, Env, on_stop, shell, when
 from gpuop.operands.daemonsets import containers_of
 from gpuop.operands.site import Site
 
@@ -46,6 +46,21 @@ def driver_check(site: Site) -> Container:
     }
     dev_char = mounts.host("host-dev-char", f"{paths.root_fs.rstrip('/')}/dev/char", at="/host-dev-char")
     return check(site, "driver", env, [mounts.driver_root(site, at=root), mounts.host_root(site), dev_char])
+
+
+def idle(site: Site, name: str, stop_script: str) -> Container:
+    """A validator's main container: it runs once the checks have passed, and takes their files away as it stops."""
+    validator = site.spec.validator
+    return Container(
+        name=name,
+        source=site.program(validator, images.VALIDATOR),
+        resources=validator.resources,
+        command=shell("validated"),
+        env=validator.variables,
+        mounts=[mounts.validations(mounts.BIDIRECTIONAL)],
+        security=PRIVILEGED | AS_ROOT,
+        extra=on_stop(stop_script),
+    )
 
 
 def wait_for_toolkit(site: Site) -> Container:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from gpuop.model import images
-from gpuop.operands import gates, mounts, validator_pods
+from gpuop.operands import gates, validator_pods
 from gpuop.operands.access import READ, account, rule
-from gpuop.operands.containers import NAMESPACE, NODE_NAME, PRIVILEGED, Container, Env, on_stop, shell, when
+from gpuop.operands.containers import NAMESPACE, NODE_NAME, Container, Env, when
 from gpuop.operands.daemonsets import DaemonSet, with_gpu_access
 from gpuop.operands.site import Parts, Site
 
@@ -26,16 +26,6 @@ def build(site: Site) -> Parts:
     )
     if validator_pods.are_replaced(site):
         yield validator_pods.config_map(site, NAME)
-    idle = Container(
-        name=NAME,
-        source=site.program(spec, images.VALIDATOR),
-        resources=spec.resources,
-        command=shell("validated"),
-        env=spec.variables,
-        mounts=[mounts.validations(mounts.BIDIRECTIONAL)],
-        security=PRIVILEGED | gates.AS_ROOT,
-        extra=on_stop("validator-stopping"),
-    )
     daemonset = DaemonSet(
         app=NAME,
         selector={"app.kubernetes.io/part-of": "gpu-operator"},
@@ -43,7 +33,7 @@ def build(site: Site) -> Parts:
         account=NAME,
         host_network=spec.host_network,
         init=list(_checks(site)),
-        containers=[idle],
+        containers=[gates.idle(site, NAME, "validator-stopping")],
     )
     yield from with_gpu_access(site, daemonset, "toolkit-validation")
 

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from gpuop.model import images
 from gpuop.model.policy_blocks import WithEnv
 from gpuop.operands import gates, mounts
 from gpuop.operands.access import account, rule
-from gpuop.operands.containers import NODE_NAME, PRIVILEGED, Container, on_stop, shell
+from gpuop.operands.containers import NODE_NAME, Container
 from gpuop.operands.daemonsets import DaemonSet
 from gpuop.operands.site import Parts, Site
 
@@ -28,16 +27,6 @@ def build(site: Site) -> Parts:
         # No manager runs under KubeVirt, so a capable node would wait for ever.
         cc_check = replace(cc_check, command=["sh", "-c", "exit 0"])
     manager_root = mounts.host("driver-install-path", "/run/nvidia/driver", propagation=mounts.FROM_HOST)
-    idle = Container(
-        name=NAME,
-        source=site.program(spec, images.VALIDATOR),
-        resources=spec.resources,
-        command=shell("validated"),
-        env=spec.variables,
-        mounts=[mounts.validations(mounts.BIDIRECTIONAL)],
-        security=PRIVILEGED | gates.AS_ROOT,
-        extra=on_stop("sandbox-validator-stopping"),
-    )
     yield DaemonSet(
         app=NAME,
         selector={"app.kubernetes.io/part-of": "gpu-operator"},
@@ -50,5 +39,5 @@ def build(site: Site) -> Parts:
             check("vgpu-manager", spec.vgpu_manager, mounts.host_root(site), manager_root),
             check("vgpu-devices", spec.vgpu_devices),
         ],
-        containers=[idle],
+        containers=[gates.idle(site, NAME, "sandbox-validator-stopping")],
     ).manifest(site)
