@@ -16,7 +16,7 @@ from gpuop.logs import log
 
 
 async def operate(client: Client, view: View, settings: Settings, metrics: Metrics) -> None:
-    picture = Picture(view, settings)
+    picture = Picture(view, settings.namespace, settings.environment, settings.gpu_grace)
     nodes = NodeWriter(client, view, picture, view.wake.set)
     objects = ObjectWriter(client, view, picture, settings.namespace, view.wake.set)
     upgrades = Upgrader(client, view, picture, settings.namespace, view.wake.set)

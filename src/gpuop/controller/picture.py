@@ -2,16 +2,16 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
-from gpuop.controller.settings import Settings
 from gpuop.controller.view import Changed, View
 from gpuop.decide.fleet import Pools, Tally
 from gpuop.decide.foreign import beside_a_foreign_driver, takeover_problem
 from gpuop.decide.health import Workload, assess, is_open_for_work, workloads_of
 from gpuop.decide.node_configs import GENERATED, config_problems, plugin_config_problems, with_updates_held
-from gpuop.decide.node_plan import NodePlan, plan_node
+from gpuop.decide.node_plan import DEFAULT_GRACE, NodePlan, plan_node
 from gpuop.decide.policies import active_policy, read_drivers
 from gpuop.decide.settled import settled_by
 from gpuop.decide.upgrade.rollouts import Rollouts
@@ -56,8 +56,10 @@ class Work:
 
 
 class Picture:
-    def __init__(self, view: View, settings: Settings) -> None:
-        self._view, self._settings = view, settings
+    def __init__(
+        self, view: View, namespace: str, environment: Mapping[str, str], gpu_grace: timedelta = DEFAULT_GRACE
+    ) -> None:
+        self._view, self._namespace, self._environment, self._gpu_grace = view, namespace, environment, gpu_grace
         self.rollouts = Rollouts()
         self._upgrade_problems: dict[str, Problem] = {}
         self._basis: object = None
@@ -79,18 +81,18 @@ class Picture:
         self.stack, self.pools, self.tally = Stack(), Pools(), Tally()
         self.driver_tallies: dict[str, Tally] = defaultdict(Tally)
         self.workloads: list[Workload] = []
-        self._site: Site | None = None
+        self.site: Site | None = None
         self._built = self.stack
         """The stack before any update is held back."""
         self._without_config: set[str] = set()
         """The nodes on which the device plugin could not start again."""
-        self._plans: dict[str, NodePlan] = {}
-        self._targets: dict[str, Target] = {}
+        self.plans: dict[str, NodePlan] = {}
+        self.targets: dict[str, Target] = {}
 
     def plan_for(self, node: Node) -> NodePlan:
         if self.spec is None:
             return NodePlan()
-        plan = plan_node(self.spec, node, datetime.now(UTC), self._settings.gpu_grace, self.drivers)
+        plan = plan_node(self.spec, node, datetime.now(UTC), self._gpu_grace, self.drivers)
         if self._view.foreign_drivers[node.name]:
             plan = beside_a_foreign_driver(plan)
         if self._is_starting(node.name) and plan.placement and is_open_for_work(node, self._view.pods_on(node.name)):
@@ -124,14 +126,14 @@ class Picture:
         stale.update(generated.values())
         is_rebuilt = self._rebuild(self.spec, policy, bool(changed.config_maps - generated.keys()))
         if self._configs() != configs_before:
-            stale |= self._plans.keys()
+            stale |= self.plans.keys()
         if self._hold_updates(stale) or is_rebuilt or self.pools.in_use != pools_before:
             # In the stack's order, which puts an account before the DaemonSet that runs as it.
             objects = list(dict.fromkeys((*self.stack.objects, *view.live_keys())))
         if objects:
             derived = workloads_of(self.stack), targets_of(self.stack, view.ours[DAEMON_SETS.kind].items)
-            stale |= set() if derived == (self.workloads, self._targets) else self._plans.keys()
-            self.workloads, self._targets = derived
+            stale |= set() if derived == (self.workloads, self.targets) else self.plans.keys()
+            self.workloads, self.targets = derived
         upgrades = {name for name in stale if self._is_due(name)}
         for name in stale:
             self._reassess(name)
@@ -148,20 +150,20 @@ class Picture:
         for tally in self.driver_tallies.values():
             tally.remove(name)
         if plan.placement:
-            self._plans[name] = plan
+            self.plans[name] = plan
         else:
-            self._plans.pop(name, None)
+            self.plans.pop(name, None)
             self.tally.remove(name)
         return bool(plan.needs_write or plan.revisit_at)
 
     def _rebuild(self, spec: PolicySpec, policy: Manifest, config_maps_changed: bool) -> bool:
-        view, before = self._view, self._site
+        view, before = self._view, self.site
         site = Site(
             spec=spec,
-            namespace=self._settings.namespace,
+            namespace=self._namespace,
             placements=self.pools.placements,
             config_maps=before.config_maps if before else {},
-            environment=self._settings.environment,
+            environment=self._environment,
             has_service_monitors=view.ours[SERVICE_MONITORS.kind].is_served,
             has_admission_policies=view.ours[ADMISSION_POLICIES.kind].is_served,
             settled=settled_by(view.ours[DAEMON_SETS.kind].items.values(), view.running_versions),
@@ -171,17 +173,17 @@ class Picture:
             site = replace(site, config_maps=dict(view.config_maps.items))
         if site == before:
             return False
-        self._site, self._built = site, build_stack(site, policy)
+        self.site, self._built = site, build_stack(site, policy)
         return True
 
     def _generated(self, spec: PolicySpec, config_maps: set[str]) -> dict[str, str]:
         """Those that a MIG manager has published, each with its node, which alone they concern."""
         nodes = {name: name.removesuffix(GENERATED) for name in config_maps - {mig_manager.own_layouts(spec)}}
-        return {name: node for name, node in nodes.items() if node != name and node in self._plans}
+        return {name: node for name, node in nodes.items() if node != name and node in self.plans}
 
     def _configs(self) -> list[ConfigMap | None]:
         """Those that every node is checked against."""
-        if (site := self._site) is None:
+        if (site := self.site) is None:
             return []
         named = site.spec.device_plugin.config.name, mig_manager.own_layouts(site.spec)
         return [site.config_maps.get(name) for name in named]
@@ -189,8 +191,8 @@ class Picture:
     def _hold_updates(self, stale: set[str]) -> bool:
         """Whether that changes what is withheld."""
         for name in stale:
-            node, plan = self._view.nodes.items.get(name), self._plans.get(name)
-            problems = plugin_config_problems(self._site, node, plan) if self._site and node and plan else ()
+            node, plan = self._view.nodes.items.get(name), self.plans.get(name)
+            problems = plugin_config_problems(self.site, node, plan) if self.site and node and plan else ()
             if all(problem.warning for problem in problems):
                 self._without_config.discard(name)
             else:
@@ -200,9 +202,9 @@ class Picture:
         return self.stack.withheld != before
 
     def _reassess(self, name: str) -> None:
-        node, plan = self._view.nodes.items.get(name), self._plans.get(name)
-        if node and plan and self._site:
-            configs = config_problems(self._site, node, plan, self._view.config_maps.items)
+        node, plan = self._view.nodes.items.get(name), self.plans.get(name)
+        if node and plan and self.site:
+            configs = config_problems(self.site, node, plan, self._view.config_maps.items)
             pods, upgrade = self._view.pods_on(name), self._upgrade_problems.get(name)
             self.tally.put(name, assess(node, plan, self.workloads, pods, upgrade, configs))
             for owner in plan.claimants:
@@ -215,7 +217,7 @@ class Picture:
 
     def observe(self, name: str) -> Snapshot | None:
         """The node as an upgrade sees it now. Its roster learns of it too."""
-        node, plan = self._view.nodes.items.get(name), self._plans.get(name, NodePlan())
+        node, plan = self._view.nodes.items.get(name), self.plans.get(name, NodePlan())
         if self.spec is None:
             return None
         if node is None or not (names.DRIVER_POOL in node.labels or names.UPGRADE in node.annotations):
@@ -224,7 +226,7 @@ class Picture:
         pool = plan.placement.driver if plan.placement else None
         owner = pool.owner if pool else node.labels.get(names.DRIVER_OWNER, "")
         governing = (self.drivers[owner].policy if owner in self.drivers else None) or self.spec
-        target = self._targets.get(pool.name) if pool else None
+        target = self.targets.get(pool.name) if pool else None
         now = Snapshot(node, governing.driver.upgrade_policy, target, self._view.pods_on(name), time.time(), owner)
         self.rollouts.put(now)
         return now
@@ -241,6 +243,6 @@ class Picture:
 
     def driver_daemonset(self, name: str) -> Manifest | None:
         """Of the pool that the node should be in."""
-        placement = self._plans.get(name, NodePlan()).placement
+        placement = self.plans.get(name, NodePlan()).placement
         pool = placement.driver if placement else None
         return self.stack.objects.get(ObjectKey(DAEMON_SETS.kind, f"{driver.APP}-{pool.name}")) if pool else None

@@ -66,7 +66,7 @@ class Tally:
     """The health of every node that should run operands."""
 
     def __init__(self) -> None:
-        self._health: dict[str, NodeHealth] = {}
+        self.health: dict[str, NodeHealth] = {}
         self.ready_nodes = 0
         self.desired_pods = Counter[str]()
         self.ready_pods = Counter[str]()
@@ -74,11 +74,11 @@ class Tally:
 
     @property
     def nodes(self) -> int:
-        return len(self._health)
+        return len(self.health)
 
     def put(self, name: str, health: NodeHealth) -> None:
         self.remove(name)
-        self._health[name] = health
+        self.health[name] = health
         self.ready_nodes += health.is_ready
         self.desired_pods.update(health.desired)
         self.ready_pods.update(health.ready)
@@ -86,7 +86,7 @@ class Tally:
             self.nodes_with[problem].add(name)
 
     def remove(self, name: str) -> None:
-        if (health := self._health.pop(name, None)) is None:
+        if (health := self.health.pop(name, None)) is None:
             return
         self.ready_nodes -= health.is_ready
         self.desired_pods.subtract(health.desired)

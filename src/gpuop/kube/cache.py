@@ -71,6 +71,14 @@ class Cache(Generic[T]):
         """Ends a wait before the next attempt: something suggests that it would now succeed."""
         self._look_again.set()
 
+    async def load(self) -> None:
+        """Lists once, for a reader that does not stay to watch. A kind that is not served is empty."""
+        try:
+            await self._list()
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
     async def run(self) -> None:
         failures, must_list = 0, True
         while True:

@@ -219,14 +219,14 @@ def _take_other(inputs: Inputs, document: Manifest) -> Mistakes:
     if (kind, name) == ("CustomResourceDefinition", SERVICE_MONITOR_CRD):
         inputs.has_service_monitors = True
     elif (kind, name) == ("Deployment", OWN_DEPLOYMENT):
-        inputs.own_pod = _own_pod(document) or inputs.own_pod
+        inputs.own_pod = own_pod(document) or inputs.own_pod
     # Other groups have kinds with names like ours, such as NicClusterPolicy.
     is_our_group = str(document.get("apiVersion")).partition("/")[0] in ("v1", "nvidia.com")
     meant = nearest(kind, _SHAPES, cutoff=0.85 if is_our_group else 1)
     return [(("kind",), f"did you mean {meant}?")] if meant else []
 
 
-def _own_pod(deployment: Manifest) -> OwnPod | None:
+def own_pod(deployment: Manifest) -> OwnPod | None:
     """None for NVIDIA's Deployment, which has the same name."""
     try:
         containers = [_Container.model_validate(each) for each in deployment["spec"]["template"]["spec"]["containers"]]

@@ -1,0 +1,47 @@
+"""One look at a cluster, through the operator's own view and picture."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from gpuop.controller.picture import Picture
+from gpuop.controller.view import POLICIES, View
+from gpuop.decide.policies import active_policy
+from gpuop.kube.client import Client
+from gpuop.kube.errors import ApiError
+from gpuop.kube.resources import DEPLOYMENTS
+from gpuop.model.helm_objects import OWN_DEPLOYMENT
+from gpuop.model.inputs import own_pod
+from gpuop.model.names import Manifest
+
+
+@dataclass(frozen=True)
+class Reading:
+    namespace: str
+    policy: Manifest | None
+    """The one in force."""
+    deployment: Manifest | None
+    """The operator's."""
+    environment: Mapping[str, str]
+    view: View
+    picture: Picture
+    unseen: list[str]
+    """The kinds that the user may not read. The view shows them as empty, which proves nothing."""
+
+    @classmethod
+    async def take(cls, client: Client, fallback_namespace: str, fallback_environment: Mapping[str, str]) -> Self:
+        policy, deployment, unseen = active_policy(await client.list_served(POLICIES)), None, list[str]()
+        namespace = (policy or {}).get("status", {}).get("namespace") or fallback_namespace
+        try:
+            deployment = await client.get(DEPLOYMENTS, OWN_DEPLOYMENT, namespace)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            unseen.append(DEPLOYMENTS.plural)
+        pod = own_pod(deployment) if deployment else None
+        environment = pod.environment if pod else fallback_environment
+        view = View(client, namespace)
+        unseen += await view.load()
+        picture = Picture(view, namespace, environment)
+        picture.refresh(view.take_changes())
+        return cls(namespace, policy, deployment, environment, view, picture, unseen)
