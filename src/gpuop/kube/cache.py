@@ -67,6 +67,10 @@ class Cache(Generic[T]):
             self._ahead[key] = version
             self._put(key, self._reduce(fresh))
 
+    def pretend(self, key: str, value: T | None) -> None:
+        """For a preview, on a cache that does not run: as if the object had become this, or gone."""
+        self._put(key, value)
+
     def look_again(self) -> None:
         """Ends a wait before the next attempt: something suggests that it would now succeed."""
         self._look_again.set()

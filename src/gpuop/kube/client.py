@@ -42,6 +42,14 @@ class Client:
                 raise
             return None
 
+    async def text(self, path: str, params: Mapping[str, str] = {}, accept: str = "*/*") -> str:
+        """What is not a plain object: a log, or another form of a list."""
+        with self._translated_errors():
+            response = await self._http.get(path, params=params, headers={"Accept": accept}, timeout=_TIMEOUT)
+            if not response.is_success:
+                raise _refusal(response)
+            return response.content.decode(errors="replace")
+
     async def pages(self, resource: Resource, namespace: str = "", **selectors: str) -> AsyncIterator[Object]:
         """One consistent list, a page at a time, so that a large one never sits in memory whole."""
         params = {**selectors, "limit": str(_PAGE)}
