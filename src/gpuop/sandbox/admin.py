@@ -11,7 +11,7 @@ from gpuop.kube.client import Client
 from gpuop.model.names import Manifest
 from gpuop.sandbox.errors import SandboxError
 from gpuop.sandbox.layout import Layout
-from gpuop.sandbox.nodes import FAULT
+from gpuop.sandbox.nodes import FAULT, LOG
 
 T = TypeVar("T")
 
@@ -69,6 +69,10 @@ class Admin:
     def set_fault(self, node: str, fault: str | None, app: str = "all") -> None:
         """`unready`, `unpullable`, `crashing`, `slow:SECONDS`, or None to mend it."""
         self.patch("Node", node, {"metadata": {"annotations": {FAULT + app: fault}}})
+
+    def set_log(self, node: str, container: str, text: str | None) -> None:
+        """What every container of that name has printed on the node."""
+        self.patch("Node", node, {"metadata": {"annotations": {LOG + container: text}}})
 
     def _placed(self, manifest: Manifest) -> Manifest:
         if not _KINDS[manifest["kind"]].namespaced:

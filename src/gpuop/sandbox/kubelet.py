@@ -11,7 +11,9 @@ from gpuop.kube.errors import ApiError
 from gpuop.kube.queue import WorkQueue
 from gpuop.kube.resources import NODES, PODS
 from gpuop.model.names import TIME_FORMAT, Manifest
-from gpuop.sandbox.nodes import FAULT, simulated_node
+from gpuop.sandbox.layout import Layout
+from gpuop.sandbox.log_server import ADDRESS, NoLog, serve_logs
+from gpuop.sandbox.nodes import FAULT, LOG, simulated_node
 
 GPUS_A_NODE = "8"
 # The pod that each of the operands' init containers waits for, where the node has such a pod.
@@ -23,8 +25,11 @@ _WAITING_REASON = {"unpullable": "ImagePullBackOff", "crashing": "CrashLoopBackO
 
 
 class SimulatedKubelet:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, layout: Layout | None = None) -> None:
+        """Without a layout it serves no logs."""
+        self._client, self._layout = client, layout
+        self._endpoint: Manifest = {}
+        """The part of a node's status that tells the API server where to ask for logs."""
         self._queue = WorkQueue("simulate a node", self._sync, workers=4)
         self._nodes = Cache(client, NODES, _node_facts, lambda name, *_: self._queue.add(name))
         self._pods = Cache(client, PODS, dict, self._on_pod)
@@ -32,7 +37,25 @@ class SimulatedKubelet:
         """By node, each pod's key and when it arrived."""
 
     async def run(self) -> None:
+        if self._layout:
+            port = (await serve_logs(self._layout.directory, self._log)).sockets[0].getsockname()[1]
+            self._endpoint = {
+                "addresses": [{"type": "InternalIP", "address": ADDRESS}],
+                "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+            }
         await asyncio.gather(self._nodes.run(), self._pods.run(), self._queue.run())
+
+    def _log(self, key: str, container: str, previous: bool) -> str:
+        pod, name = self._pods.items.get(key), key.partition("/")[2]
+        if pod is None or (node := self._nodes.items.get(pod["spec"].get("nodeName", ""))) is None:
+            raise NoLog(f'pod "{name}" does not exist')
+        statuses = (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ()))
+        status: Manifest = next((each for each in statuses if each["name"] == container), {})
+        if previous and not status.get("restartCount"):
+            raise NoLog(f'previous terminated container "{container}" in pod "{name}" not found')
+        if status and not status["imageID"]:
+            raise NoLog(f'container "{container}" in pod "{name}" is waiting to start')
+        return str(node["logs"].get(container, f"simulated: {container} does not run here\n"))
 
     def _on_pod(self, key: str, before: Manifest | None, after: Manifest | None) -> None:
         if node := (after or before or {})["spec"].get("nodeName"):
@@ -101,8 +124,10 @@ class SimulatedKubelet:
             gpus := GPUS_A_NODE if "nvidia-device-plugin-daemonset" in self._ready_apps(name) else "0"
         ):
             status = {section: {"nvidia.com/gpu": gpus} for section in ("capacity", "allocatable")}
-        if status:
-            self._nodes.note(await self._client.patch(NODES, name, {"status": status}, subresource="status"))
+        # A healthy node gets its endpoint with its GPUs, which saves a write for each of thousands.
+        if status or (self._endpoint and not node["has_endpoint"] and (node["faults"] or node["logs"])):
+            patch = {"status": status | self._endpoint}
+            self._nodes.note(await self._client.patch(NODES, name, patch, subresource="status"))
 
 
 def _node_facts(node: Manifest) -> Manifest:
@@ -110,6 +135,8 @@ def _node_facts(node: Manifest) -> Manifest:
     annotations = metadata.get("annotations", {})
     return {
         "faults": {key.removeprefix(FAULT): value for key, value in annotations.items() if key.startswith(FAULT)},
+        "logs": {key.removeprefix(LOG): value for key, value in annotations.items() if key.startswith(LOG)},
+        "has_endpoint": any(each["address"] == ADDRESS for each in status.get("addresses", ())),
         "has_conditions": bool(status.get("conditions")),
         # A node that is in no driver pool is taken to have a driver on its host.
         "has_driver": "gpuop.io/driver-pool" not in metadata.get("labels", {}),

@@ -6,6 +6,8 @@ from gpuop.model.names import Manifest
 GPU_LABEL = names.NFD + "pci-10de.present"
 FAULT = "faults.sandbox.gpuop.io/"
 """A node annotation with this prefix and a pod's `app` label, or `all`, makes those pods misbehave."""
+LOG = "logs.sandbox.gpuop.io/"
+"""A node annotation with this prefix and a container's name holds what that container has printed on the node."""
 
 
 def simulated_node(

@@ -33,7 +33,7 @@ async def _run(layout: Layout, plane: ControlPlane) -> None:
     async with Client("simulated-kubelet", layout.kubeconfig) as client:
         await plane.start(client)
         print("ready", flush=True)
-        await SimulatedKubelet(client).run()
+        await SimulatedKubelet(client, layout).run()
 
 
 def main() -> None:
