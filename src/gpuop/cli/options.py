@@ -1,10 +1,16 @@
 """Options that several commands share."""
 
 import re
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
 
 
 def _check_namespace(name: str) -> str:
@@ -34,3 +40,4 @@ ValuesFiles = Annotated[
     list[str] | None,
     typer.Option("--values", metavar="FILE", help="Helm values; repeatable, and the later wins; - is stdin."),
 ]
+Output = Annotated[Format, typer.Option("--output", "-o", help="Text for a person, or JSON for a program.")]

@@ -1,10 +1,14 @@
-"""Messages for a person. They go to stderr, and what they quote cannot steer the terminal."""
+"""Plain text for a person: reports on stdout, messages on stderr. What it quotes cannot steer the terminal."""
 
+import json
 import sys
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NoReturn
 
 from gpuop.model.problems import Problem
+
+WIDTH = 80
 
 
 def printable(text: str) -> str:
@@ -15,11 +19,38 @@ def tell(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
+def show(lines: Iterable[str]) -> None:
+    print(printable("\n".join(lines)), flush=True)
+
+
+def show_json(report: object) -> None:
+    print(json.dumps(report, indent=2), flush=True)
+
+
+def wrapped(text: str, first: str = "", rest: str | None = None) -> list[str]:
+    """Lines that fit the width, after `first` and then `rest` or as many spaces. A name is never split."""
+    rest = " " * len(first) if rest is None else rest
+    wrapper = textwrap.TextWrapper(WIDTH, first, rest, break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(printable(text)) or [first.rstrip()]
+
+
+def table(rows: Sequence[Sequence[object]], indent: str = "") -> list[str]:
+    """Aligned columns. Nothing is cut short."""
+    cells = [[one_line(printable(str(cell))) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def some_of(names: Sequence[str], total: int | None = None, limit: int = 5) -> str:
+    """Such as "a, b and 7 more"."""
+    more = (total or len(names)) - len(names[:limit])
+    return ", ".join(names[:limit]) + (f" and {more} more" if more else "")
+
+
 def tell_problems(problems: Mapping[Problem, Sequence[str]]) -> int:
     """A line each, with the nodes that have it. Returns the exit status."""
     for problem, nodes in problems.items():
-        more = f" and {len(nodes) - 5} more" if len(nodes) > 5 else ""
-        where = f"{', '.join(nodes[:5])}{more}: " if nodes else ""
+        where = f"{some_of(nodes)}: " if nodes else ""
         tell(one_line(f"{'warning' if problem.warning else 'problem'}: {where}{problem.cause} {problem.cure}"))
     return int(not all(problem.warning for problem in problems))
 
