@@ -26,6 +26,10 @@ image:
 e2e: $(INSTALLED)
 	$(BIN)/python -m tests.e2e $(ARGS)
 
+.PHONY: bench
+bench: $(INSTALLED)
+	$(BIN)/python -m bench.scale $(ARGS)
+
 bench-plugin: $(INSTALLED)
 	$(BIN)/python -m bench.plugin $(ARGS)
 

@@ -9,8 +9,8 @@ import shlex
 import signal
 import statistics
 import time
-from pathlib import Path
 
+from bench.measure import cpu_seconds, peak_mib
 from tests.node.harness import PROGRAMS, sharing, simulated_node
 
 IDLE_SECONDS = 20
@@ -32,15 +32,6 @@ def median_ms(call, times):
         return time.perf_counter() - began
 
     return 1000 * statistics.median(once() for _ in range(times))
-
-
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-
-
-def peak_mib(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def start(node, command):

@@ -1,7 +1,8 @@
 """Writes as the API server's audit log records them."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 
@@ -11,6 +12,8 @@ class Write:
     resource: str
     name: str
     code: int
+    at: float = field(default=0.0, compare=False)
+    """When the server received it, in Unix seconds."""
 
 
 class AuditTrail:
@@ -31,6 +34,7 @@ class AuditTrail:
                 "/".join(filter(None, (target["resource"], target.get("subresource")))),
                 target.get("name", ""),
                 entry.get("responseStatus", {}).get("code", 0),
+                datetime.fromisoformat(entry["requestReceivedTimestamp"]).timestamp(),
             )
             for entry in entries
             if entry["user"]["username"] == self._user and (target := entry["objectRef"])["resource"] != "leases"

@@ -1,0 +1,91 @@
+"""Simulated nodes and pods, as large as a real cluster's."""
+
+import hashlib
+from datetime import UTC, datetime
+from pathlib import Path
+
+import yaml
+
+from gpuop.model import names
+from gpuop.sandbox.nodes import simulated_node
+
+LABELS, IMAGES = 70, 40
+_PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
+
+
+def now():
+    return datetime.now(UTC).strftime(names.TIME_FORMAT)
+
+
+def _digest(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def policy():
+    """What NVIDIA's chart installs by default, so that any operator of ClusterPolicies takes it."""
+    spec = yaml.safe_load((Path(__file__).parents[2] / "tests/data/nvidia-chart.yaml").read_text())["default"]
+    return {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "metadata": {"name": "bench"}, "spec": spec}
+
+
+def node(number):
+    manifest = simulated_node(name := f"gpu-{number:05}")
+    metadata, status = manifest["metadata"], manifest["status"]
+    labels = metadata["labels"]
+    labels |= {"topology.kubernetes.io/zone": f"zone-{number % 3}", "example.com/rack": f"rack-{number // 16}"}
+    labels |= {f"{names.NFD}cpu-cpuid.FEATURE{each}": "true" for each in range(LABELS - len(labels))}
+    features = sorted(key.removeprefix(names.NFD) for key in labels if key.startswith(names.NFD))
+    metadata["annotations"]["nfd.node.kubernetes.io/feature-labels"] = ",".join(features)
+    status["conditions"] += [{"type": each, "status": "False", "reason": "Simulated"} for each in _PRESSURES]
+    for condition in status["conditions"]:
+        condition |= {"lastHeartbeatTime": now(), "lastTransitionTime": now(), "message": "the kubelet is simulated"}
+    status["addresses"] = [
+        {"type": "InternalIP", "address": f"10.0.{number // 250}.{number % 250 + 1}"},
+        {"type": "Hostname", "address": name},
+    ]
+    status["nodeInfo"] |= {key: _digest(key + name)[:32] for key in ("machineID", "systemUUID", "bootID")}
+    repositories = (f"registry.example.com/team/image-{each}" for each in range(IMAGES))
+    status["images"] = [
+        {"names": [f"{each}@sha256:{_digest(each)}", f"{each}:v1.2.3"], "sizeBytes": 10**9} for each in repositories
+    ]
+    return manifest
+
+
+def heartbeat():
+    return [{"op": "add", "path": f"/status/conditions/{each}/lastHeartbeatTime", "value": now()} for each in range(4)]
+
+
+def pod_of(daemonset, node_name):
+    metadata, template = daemonset["metadata"], daemonset["spec"]["template"]
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": metadata["name"], "uid": metadata["uid"]}
+    identity = {"name": metadata["name"], "namespace": metadata["namespace"]}
+    return {
+        "metadata": template["metadata"] | identity | {"ownerReferences": [owner | {"controller": True}]},
+        "spec": template["spec"] | {"nodeName": node_name},
+    }
+
+
+def unrelated_pod(node_name):
+    container = {"name": "main", "image": "web:1", "env": [{"name": f"KEY_{n}", "value": "value"} for n in range(20)]}
+    metadata = {"name": "web", "namespace": "default", "labels": {"app": "web"}}
+    return {"metadata": metadata, "spec": {"nodeName": node_name, "containers": [container]}}
+
+
+def running(pod):
+    """The status of a pod that has come up."""
+
+    def statuses(section, state):
+        return [
+            {"name": each["name"], "image": each["image"], "ready": True, "restartCount": 0, "state": state}
+            | {"imageID": f"sha256:{_digest(each['image'])}", "containerID": f"containerd://{_digest(each['name'])}"}
+            for each in pod["spec"].get(section, ())
+        ]
+
+    ended = {"exitCode": 0, "reason": "Completed", "startedAt": now(), "finishedAt": now()}
+    conditions = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
+    return {
+        "phase": "Running",
+        "startTime": now(),
+        "conditions": [{"type": each, "status": "True", "lastTransitionTime": now()} for each in conditions],
+        "initContainerStatuses": statuses("initContainers", {"terminated": ended}),
+        "containerStatuses": statuses("containers", {"running": {"startedAt": now()}}),
+    }

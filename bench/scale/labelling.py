@@ -1,0 +1,61 @@
+"""An operator meets a cluster of GPU nodes for the first time, and then one more node at a time."""
+
+import asyncio
+import statistics
+import time
+
+from gpuop.kube.resources import NODES
+from gpuop.model import names
+
+LABELLED = names.DEPLOY + "device-plugin"
+_NEW_NODES = 9
+
+
+async def first_pass(rig, operator, trail, count):
+    await until_labelled(rig, operator, count)
+    seconds, cpu = time.monotonic() - operator.began, operator.cpu_seconds()
+    started = time.time() - seconds
+    await operator.until_idle()
+    writes = trail.writes()
+    return {
+        "Start to first write, s": min(each.at for each in writes) - started,
+        "Start to every node labelled, s": seconds,
+        "CPU for that, s": cpu,
+        "Writes a node": sum(each.resource == "nodes" for each in writes) / count,
+        "A new node is labelled after, ms": 1000 * await _median_for_a_new_node(rig, operator),
+        "Peak memory, MiB": operator.peak_mib(),
+    }
+
+
+async def until_labelled(rig, operator, count):
+    """Nodes are not listed until each can have been written, so that the asking does not slow the API server."""
+    patches = 0
+
+    async def is_done():
+        nonlocal patches
+        patches += sum(b'"resource":"nodes"' in line and b'"verb":"create"' not in line for line in log)
+        return patches >= count and await rig.has_none(NODES, f"!{LABELLED}")
+
+    with rig.layout.audit_log.open("rb") as log:
+        await operator.until(is_done, every=0.05)
+
+
+async def _median_for_a_new_node(rig, operator):
+    samples = []
+    for _ in range(_NEW_NODES):
+        node = rig.next_node()
+        labelled = asyncio.create_task(_when_labelled(rig, node["metadata"]["name"]))
+        await operator.until_idle(spell=1, limit=5)
+        began = time.monotonic()
+        await rig.client.create(NODES, node)
+        samples.append(await labelled - began)
+    return statistics.median(samples)
+
+
+async def _when_labelled(rig, name):
+    only = {"fieldSelector": f"metadata.name={name}"}
+    version = (await anext(rig.client.pages(NODES, **only)))["metadata"]["resourceVersion"]
+    async for kind, node in rig.client.watch(NODES, "", version, 120, **only):
+        if kind != "BOOKMARK" and LABELLED in node["metadata"]["labels"]:
+            return time.monotonic()
+    raise TimeoutError(f"{name} was not labelled")

@@ -1,0 +1,93 @@
+"""What a live cluster adds: heartbeats, pods, and nodes that join."""
+
+import asyncio
+import math
+import sys
+import time
+from itertools import pairwise
+
+from bench.scale import fixtures
+from bench.scale.labelling import until_labelled
+from bench.scale.rig import NAMESPACE
+from gpuop.kube.resources import DAEMON_SETS, NODES
+from gpuop.model.names import GPU_PRESENT
+
+_STATUS_PERIOD = 300
+"""The kubelet's default. In between it renews only a Lease."""
+_LISTEN_SECONDS, _REPAIR_LIMIT = 30, 10
+_PLUGIN = "nvidia-device-plugin-daemonset"
+
+
+async def heartbeats(rig, operator, count):
+    await operator.until_idle()
+    began, cpu = time.monotonic(), operator.cpu_seconds()
+    for number in range(beats := count * _LISTEN_SECONDS // _STATUS_PERIOD):
+        await rig.client.patch(NODES, f"gpu-{number:05}", fixtures.heartbeat(), subresource="status")
+        await asyncio.sleep(began + (number + 1) * _LISTEN_SECONDS / beats - time.monotonic())
+    return {"Heartbeats, % of a core": 100 * (operator.cpu_seconds() - cpu) / (time.monotonic() - began)}
+
+
+async def with_pods(rig, count):
+    """Each figure is of a fresh start, which has to list it all."""
+    nodes = [f"gpu-{number:05}" for number in range(count)]
+    labels = (await rig.client.get(NODES, nodes[0]))["metadata"]["labels"]
+    assert GPU_PRESENT in labels
+    daemonsets = [
+        each
+        for each in await rig.client.list_all(DAEMON_SETS, NAMESPACE)
+        if each["spec"]["template"]["spec"]["nodeSelector"].items() <= labels.items()
+    ]
+    for each in daemonsets:
+        await rig.plant(fixtures.pod_of(each, nodes[0]), nodes)
+    figures = {"Operand pods a node": len(daemonsets), "Peak memory with them, MiB": await _peak_after_a_start(rig)}
+    await rig.plant(fixtures.unrelated_pod(nodes[0]), nodes * 4)
+    return figures | {"And with 4 unrelated pods a node, MiB": await _peak_after_a_start(rig)}
+
+
+async def _peak_after_a_start(rig):
+    with rig.operator() as operator:
+        await operator.until_idle()
+        return operator.peak_mib()
+
+
+async def command_seconds(rig, *arguments):
+    began = time.monotonic()
+    flags = ("--kubeconfig", rig.layout.kubeconfig)
+    process = await asyncio.create_subprocess_exec(sys.executable, "-m", "gpuop", *arguments, *flags, stdout=-1)
+    output, _ = await process.communicate()
+    assert output and process.returncode in (0, 1)
+    return time.monotonic() - began
+
+
+async def joining(rig, operator, count):
+    async def join():
+        await rig.add_nodes(count)
+        await until_labelled(rig, operator, count)
+
+    await operator.until_idle()
+    trail, joined, repairs = rig.trail(), asyncio.create_task(join()), []
+    # A few, since an object that is edited all the time is rightly left alone for a while.
+    while not joined.done() and len(repairs) < 5 and math.inf not in repairs:
+        await asyncio.sleep(1)
+        repairs.append(await _repair_seconds(rig, operator))
+    await joined
+    times = sorted(each.at for each in trail.writes() if each.resource == "clusterpolicies/status")
+    return {
+        "While a fifth more join: least time between status writes, s": min(
+            (later - earlier for earlier, later in pairwise(times)), default=math.inf
+        ),
+        "And the slowest repair of a hand edit, s": max(repairs),
+    }
+
+
+async def _repair_seconds(rig, operator):
+    async def is_repaired():
+        daemonset = await rig.client.get(DAEMON_SETS, _PLUGIN, NAMESPACE)
+        return daemonset["spec"]["template"]["spec"]["containers"][0]["image"] != "wrong"
+
+    edit = [{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "wrong"}]
+    await rig.client.patch(DAEMON_SETS, _PLUGIN, edit, NAMESPACE)
+    try:
+        return await operator.until(is_repaired, every=0.02, limit=_REPAIR_LIMIT)
+    except TimeoutError:
+        return math.inf

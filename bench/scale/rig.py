@@ -1,0 +1,178 @@
+"""A control plane, and an operator that is watched only from outside."""
+
+import asyncio
+import base64
+import json
+import os
+import subprocess
+import tempfile
+import time
+import urllib.request
+import uuid
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from bench.measure import cpu_seconds, peak_mib
+from bench.scale import fixtures
+from gpuop.controller.view import POLICIES
+from gpuop.kube import resources
+from gpuop.kube.client import Client
+from gpuop.lifecycle.crds import apply_crds
+from gpuop.model.names import DEFAULT_NAMESPACE as NAMESPACE
+from gpuop.operands.access import RBAC
+from gpuop.sandbox import tools
+from gpuop.sandbox.audit import AuditTrail
+from gpuop.sandbox.children import last_lines, spawn
+from gpuop.sandbox.control_plane import ControlPlane
+from gpuop.sandbox.credentials import cluster_of, write_kubeconfig
+from gpuop.sandbox.layout import Layout
+from gpuop.sandbox.lifecycle import sandbox
+
+_ACCOUNT = "contender"
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    command: list[str]
+    manifests: tuple[str, ...] = ()
+    """Files that it needs in the cluster, such as its own CRDs."""
+
+
+class Operator:
+    def __init__(self, process, log):
+        self.process, self.log, self.began = process, log, time.monotonic()
+
+    def cpu_seconds(self):
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the operator exited:\n{last_lines(self.log, 10)}")
+        return cpu_seconds(self.process.pid)
+
+    def peak_mib(self):
+        return peak_mib(self.process.pid)
+
+    async def until(self, probe, every=0.1, limit=900):
+        """Seconds until the probe holds."""
+        began = time.monotonic()
+        async with asyncio.timeout(limit):
+            while not await probe():
+                self.cpu_seconds()
+                await asyncio.sleep(every)
+        return time.monotonic() - began
+
+    async def until_idle(self, spell=3, limit=60):
+        """Or until the limit, for one that never rests."""
+        for _ in range(int(limit / spell)):
+            before = self.cpu_seconds()
+            await asyncio.sleep(spell)
+            if self.cpu_seconds() - before < 0.01 * spell:
+                return
+
+
+class Rig:
+    def __init__(self, layout, client, contender, etcd=""):
+        self.layout, self.client, self.contender, self._etcd = layout, client, contender, etcd
+        self.kubeconfig = layout.directory / "contender.kubeconfig"
+        self._nodes = 0
+
+    async def prepare(self):
+        """Every contender gets the same account, and so the same share of the API server."""
+        for each in self.contender.manifests:
+            self.kubectl("apply", "--server-side", "--force-conflicts", "-f", each)
+        self.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        metadata = {"name": _ACCOUNT, "namespace": NAMESPACE}
+        await self.client.create(resources.SERVICE_ACCOUNTS, {"metadata": metadata})
+        binding = {
+            "metadata": {"name": _ACCOUNT},
+            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "ServiceAccount", **metadata}],
+        }
+        await self.client.create(resources.CLUSTER_ROLE_BINDINGS, binding)
+        token = self.kubectl("create", "token", _ACCOUNT, "--duration=24h").strip()
+        write_kubeconfig(self.kubeconfig, cluster_of(self.layout.kubeconfig), token, NAMESPACE)
+        await self.client.create(POLICIES, fixtures.policy())
+
+    def kubectl(self, *arguments):
+        flags = ("--kubeconfig", self.layout.kubeconfig, "--cache-dir", self.layout.directory / "kubectl")
+        return subprocess.check_output([tools.install() / "kubectl", *flags, *arguments], text=True)
+
+    @contextmanager
+    def operator(self):
+        log = self.layout.log(self.contender.name)
+        addresses = ("--metrics-bind-address=127.0.0.1:0", "--health-probe-bind-address=127.0.0.1:0")
+        environment = os.environ | {"KUBECONFIG": str(self.kubeconfig), "OPERATOR_NAMESPACE": NAMESPACE}
+        process = spawn([*self.contender.command, *addresses], log, environment)
+        try:
+            yield Operator(process, log)
+        finally:
+            process.kill()
+            process.wait()
+
+    def trail(self):
+        return AuditTrail(self.layout.audit_log, f"system:serviceaccount:{NAMESPACE}:{_ACCOUNT}")
+
+    def next_node(self):
+        self._nodes += 1
+        return fixtures.node(self._nodes - 1)
+
+    async def add_nodes(self, count):
+        async def add(turns):
+            for _ in turns:
+                await self.client.create(resources.NODES, self.next_node())
+
+        turns = iter(range(count))
+        await asyncio.gather(*(add(turns) for _ in range(4)))
+
+    async def has_none(self, resource, labels):
+        page = await self.client.text(resource.path(), {"labelSelector": labels, "resourceVersion": "0"})
+        return not json.loads(page)["items"]
+
+    async def plant(self, pod, nodes):
+        """One pod made through the API, and its copies put straight into etcd, which is ten times as fast."""
+        made = await self.client.create(resources.PODS, pod)
+        name, namespace = made["metadata"]["name"], made["metadata"]["namespace"]
+        made = await self.client.patch(resources.PODS, name, {"status": fixtures.running(made)}, namespace, "status")
+        await self.client.delete(resources.PODS, made, gracePeriodSeconds=0)
+        del made["metadata"]["resourceVersion"]
+
+        def put(number, node):
+            made["metadata"] |= {"name": f"{name}-{number}", "uid": str(uuid.uuid4())}
+            made["spec"]["nodeName"] = node
+            entry = {"key": f"/registry/pods/{namespace}/{name}-{number}", "value": json.dumps(made)}
+            return {"requestPut": {key: base64.b64encode(text.encode()).decode() for key, text in entry.items()}}
+
+        puts = (put(*each) for each in enumerate(nodes))
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        while batch := list(islice(puts, 40)):
+            direct.open(f"{self._etcd}/v3/kv/txn", json.dumps({"success": batch}).encode()).close()
+
+
+@asynccontextmanager
+async def api_server(contender):
+    """With no controller manager or scheduler, whose work on 30,000 pods would drown the operator's."""
+    with tempfile.TemporaryDirectory(prefix="gpuop-bench-") as directory:
+        plane = ControlPlane(layout := Layout(Path(directory)), tools.install())
+        try:
+            async with Client("kubelet", layout.kubeconfig) as client:
+                await plane._serve(client)
+                await apply_crds(client)
+                await client.create(resources.NAMESPACES, {"metadata": {"name": NAMESPACE}})
+                for namespace in (NAMESPACE, "default"):
+                    account = {"metadata": {"name": "default", "namespace": namespace}}
+                    await client.create(resources.SERVICE_ACCOUNTS, account)
+                rig = Rig(layout, client, contender, f"http://127.0.0.1:{plane._etcd_port}")
+                await rig.prepare()
+                yield rig
+        finally:
+            plane.stop()
+
+
+@asynccontextmanager
+async def whole_sandbox(contender):
+    with sandbox() as layout:
+        async with Client("kubelet", layout.kubeconfig) as client:
+            rig = Rig(layout, client, contender)
+            await rig.prepare()
+            yield rig
