@@ -62,6 +62,7 @@ class NodeWriter:
                 conditions,
                 is_first=names.GPU_PRESENT not in node.labels,
                 more_steps=removal_of_taint([taint.key for taint in node.taints], plan.lifted_taint),
+                decoder=self._view.nodes.decoder,
                 labels=Edit(node.labels or None, plan.labels),
                 annotations=Edit(node.annotations if node.has_annotations else None, plan.annotations),
             )

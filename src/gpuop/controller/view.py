@@ -12,12 +12,13 @@ from gpuop.decide.unsupported import unsupported_problem
 from gpuop.kube import resources
 from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client
+from gpuop.kube.decoding import Decoder
 from gpuop.kube.errors import ApiError
 from gpuop.model import names
 from gpuop.model.config_maps import ConfigMap
 from gpuop.model.names import Manifest
-from gpuop.model.nodes import Node
-from gpuop.model.pods import Pod, PodState
+from gpuop.model.nodes import NODE_FIELDS, Node
+from gpuop.model.pods import POD_FIELDS, Pod, PodState
 from gpuop.model.problems import Problem
 from gpuop.operands.stack import ObjectKey
 
@@ -75,13 +76,19 @@ class View:
         self._foreign_pods = Cache(
             client, resources.PODS, _node_name, self._on_foreign_pod, labels=f"{_A_DRIVER},!{names.OPERAND}"
         )
-        self.nodes = Cache(client, resources.NODES, Node.from_manifest, self._on_node)
+        self.nodes = Cache(client, resources.NODES, Node.from_manifest, self._on_node, decoder=Decoder(NODE_FIELDS))
         self.namespace = Cache(client, resources.NAMESPACES, _labels, self._on_any, name=namespace)
         self.config_maps = Cache(
             client, resources.CONFIG_MAPS, ConfigMap.from_manifest, self._on_config_map, namespace=namespace
         )
         self._pods = Cache(
-            client, resources.PODS, Pod.from_manifest, self._on_pod, namespace=namespace, labels=names.OPERAND
+            client,
+            resources.PODS,
+            Pod.from_manifest,
+            self._on_pod,
+            namespace=namespace,
+            labels=names.OPERAND,
+            decoder=Decoder(POD_FIELDS),
         )
         self._gpu_clusters = Cache(client, GPU_CLUSTERS, bool, self._on_any, optional=True)
         self._openshift = Cache(

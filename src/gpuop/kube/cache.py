@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from gpuop.kube.backoff import backoff
 from gpuop.kube.client import Client, Object
+from gpuop.kube.decoding import WHOLE, Decoder
 from gpuop.kube.errors import ApiError, Unreachable
 from gpuop.kube.resources import Resource
 from gpuop.logs import log
@@ -38,8 +39,9 @@ class Cache(Generic[T]):
         name: str = "",
         fields: str = "",
         optional: bool = False,
+        decoder: Decoder = WHOLE,
     ) -> None:
-        self.resource = resource
+        self.resource, self.decoder = resource, decoder
         self.synced = asyncio.Event()
         self.is_served = False
         """False while an `optional` kind has no CRD."""
@@ -117,9 +119,9 @@ class Cache(Generic[T]):
 
     async def _list(self) -> None:
         listed, version = dict[str, T](), 0
-        async for page in self._client.pages(self.resource, self._namespace, **self._selectors):
+        async for page in self._client.pages(self.resource, self._namespace, self.decoder, **self._selectors):
             version = _version(page)
-            listed |= {self._key(item): self._reduce(item) for item in page["items"]}
+            listed |= {self._key(item): self._reduce(item) for item in page.pop("items")}
         went_back = version < self._version
         self._ahead = {key: ours for key, ours in self._ahead.items() if ours > version and not went_back}
         self._version = version
@@ -132,14 +134,17 @@ class Cache(Generic[T]):
         seconds = random.randint(120, 240)
         # An idle watch gives no sign of life, so after a failure a short one tests the way.
         seconds = 2 if self.error else seconds
-        events = self._client.watch(self.resource, self._namespace, str(self._version), seconds, **self._selectors)
+        events = self._client.watch(
+            self.resource, self._namespace, str(self._version), seconds, self.decoder, **self._selectors
+        )
         async for kind, changed in events:
             heard, self._version = True, _version(changed)
             self._set_state(served=True, error=None)
             if kind == "BOOKMARK" or self._version < self._ahead.get(key := self._key(changed), 0):
                 continue
-            self._ahead.pop(key, None)
-            self._put(key, None if kind == "DELETED" else self._reduce(changed))
+            is_noted = self._ahead.pop(key, None) == self._version
+            if kind == "DELETED" or not is_noted:
+                self._put(key, None if kind == "DELETED" else self._reduce(changed))
         if not heard and time.monotonic() - began < 1:
             raise Unreachable("the watch closed at once")
         self._set_state(served=True, error=None)

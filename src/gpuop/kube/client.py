@@ -1,29 +1,25 @@
 """Requests to the API server, with objects as plain dictionaries."""
 
-import ssl
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import httpx2 as httpx
 import msgspec
-from lightkube.core.exceptions import ConfigError
 
-from gpuop.kube.connection import open_connection
+from gpuop.kube.connection import Connection
+from gpuop.kube.decoding import WHOLE, Decoder
+from gpuop.kube.decoding import Object as Object
 from gpuop.kube.errors import ApiError, Unreachable
 from gpuop.kube.resources import PODS, Resource
 
-Object = dict[str, Any]
-
-_TIMEOUT = 35.0
-"""Just above the longest that an admission webhook may take."""
+_JSON = {"Accept": "application/json"}
 _PAGE = 250
 
 
 class Client:
     def __init__(self, field_manager: str, kubeconfig: Path | None = None, context: str | None = None) -> None:
-        self._http, self.context_namespace = open_connection(kubeconfig, context)
+        self._connection = Connection(kubeconfig, context)
+        self.context_namespace = self._connection.namespace
         self._manager = {"fieldManager": field_manager}
         self.may_write: Callable[[], bool] = lambda: True
         """Asked just before each write, so that a deposed leader starts none."""
@@ -32,11 +28,11 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._http.aclose()
+        await self._connection.close()
 
     async def get(self, resource: Resource, name: str, namespace: str = "") -> Object | None:
         try:
-            return await self._request("GET", resource.path(namespace, name))
+            return await self._read(resource.path(namespace, name), {}, WHOLE.object)
         except ApiError as error:
             if error.status != 404:
                 raise
@@ -44,17 +40,17 @@ class Client:
 
     async def text(self, path: str, params: Mapping[str, str] = {}, accept: str = "*/*") -> str:
         """What is not a plain object: a log, or another form of a list."""
-        with self._translated_errors():
-            response = await self._http.get(path, params=params, headers={"Accept": accept}, timeout=_TIMEOUT)
-            if not response.is_success:
-                raise _refusal(response)
-            return response.content.decode(errors="replace")
+        async with self._connection.answer("GET", path, params, {"Accept": accept}) as response:
+            return (await response.read()).decode(errors="replace")
 
-    async def pages(self, resource: Resource, namespace: str = "", **selectors: str) -> AsyncIterator[Object]:
+    async def pages(
+        self, resource: Resource, namespace: str = "", decoder: Decoder = WHOLE, /, **selectors: str
+    ) -> AsyncIterator[Object]:
         """One consistent list, a page at a time, so that a large one never sits in memory whole."""
         params = {**selectors, "limit": str(_PAGE)}
         while True:
-            page = await self._request("GET", resource.path(namespace), params)
+            page = await self._read(resource.path(namespace), params, decoder.page)
+            page["items"] = page.get("items") or []
             for item in page["items"]:
                 item["apiVersion"], item["kind"] = resource.api_version, resource.kind
             yield page
@@ -75,7 +71,14 @@ class Client:
             return []
 
     async def watch(
-        self, resource: Resource, namespace: str, version: str, seconds: int, **selectors: str
+        self,
+        resource: Resource,
+        namespace: str,
+        version: str,
+        seconds: int,
+        decoder: Decoder = WHOLE,
+        /,
+        **selectors: str,
     ) -> AsyncIterator[tuple[str, Object]]:
         """Events until the server ends the watch. One that falls silent raises soon after it should have."""
         params = {
@@ -85,17 +88,13 @@ class Client:
             "resourceVersion": version,
             "timeoutSeconds": str(seconds),
         }
-        timeout = httpx.Timeout(_TIMEOUT, read=seconds + 5)
-        with self._translated_errors():
-            async with self._http.stream("GET", resource.path(namespace), params=params, timeout=timeout) as response:
-                if response.is_error:
-                    await response.aread()
-                    raise _refusal(response)
-                async for line in _lines(response.aiter_bytes()):
-                    event = msgspec.json.decode(line)
-                    if event["type"] == "ERROR":
-                        raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
-                    yield event["type"], event["object"]
+        path = resource.path(namespace)
+        async with self._connection.answer("GET", path, params, _JSON, silence=seconds + 5) as response:
+            async for line in _lines(response.content.iter_any()):
+                event = decoder.event(line)
+                if event["type"] == "ERROR":
+                    raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
+                yield event["type"], event["object"]
 
     async def create(self, resource: Resource, body: Object, name: str = "", subresource: str = "") -> Object:
         path = resource.path(body["metadata"].get("namespace", ""), name, subresource)
@@ -109,11 +108,17 @@ class Client:
         return await self._write("PATCH", _path_of(resource, body), body, "apply-patch+yaml", params)
 
     async def patch(
-        self, resource: Resource, name: str, patch: Object | list[Object], namespace: str = "", subresource: str = ""
+        self,
+        resource: Resource,
+        name: str,
+        patch: Object | list[Object],
+        namespace: str = "",
+        subresource: str = "",
+        decoder: Decoder = WHOLE,
     ) -> Object:
         """A list is a JSON patch, a dictionary a merge patch."""
         content_type = "json-patch+json" if isinstance(patch, list) else "merge-patch+json"
-        return await self._write("PATCH", resource.path(namespace, name, subresource), patch, content_type)
+        return await self._write("PATCH", resource.path(namespace, name, subresource), patch, content_type, {}, decoder)
 
     async def delete(self, resource: Resource, seen: Object, **options: object) -> None:
         """Deletes that very object, and no successor of the same name."""
@@ -139,52 +144,27 @@ class Client:
                 raise
 
     async def _write(
-        self, method: str, path: str, body: object, content_type: str = "json", params: Mapping[str, str] = {}
+        self,
+        method: str,
+        path: str,
+        body: object,
+        content_type: str = "json",
+        params: Mapping[str, str] = {},
+        decoder: Decoder = WHOLE,
     ) -> Object:
         if not self.may_write():
             raise Unreachable("not the leader")
-        return await self._request(method, path, {**self._manager, **params}, body, content_type)
+        headers, params = _JSON | {"Content-Type": f"application/{content_type}"}, {**self._manager, **params}
+        async with self._connection.answer(method, path, params, headers, msgspec.json.encode(body)) as response:
+            return decoder.object(await response.read())
 
-    async def _request(
-        self, method: str, path: str, params: Mapping[str, str] = {}, body: object = None, content_type: str = "json"
-    ) -> Object:
-        with self._translated_errors():
-            response = await self._http.request(
-                method,
-                path,
-                params=params,
-                content=None if body is None else msgspec.json.encode(body),
-                headers={"Content-Type": f"application/{content_type}"},
-                timeout=_TIMEOUT,
-            )
-            if not response.is_success:
-                raise _refusal(response)
-            return msgspec.json.decode(response.content, type=Object)
-
-    @contextmanager
-    def _translated_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (httpx.HTTPError, ssl.SSLError, msgspec.DecodeError, ConfigError) as error:
-            raise Unreachable(f"cannot reach {self._http.base_url}: {error or type(error).__name__}") from error
+    async def _read(self, path: str, params: Mapping[str, str], decode: Callable[[bytes], Object]) -> Object:
+        async with self._connection.answer("GET", path, params, _JSON) as response:
+            return decode(await response.read())
 
 
 def _path_of(resource: Resource, body: Object) -> str:
     return resource.path(body["metadata"].get("namespace", ""), body["metadata"]["name"])
-
-
-def _refusal(response: httpx.Response) -> ApiError:
-    try:
-        status = response.json()
-        causes = status.get("details", {}).get("causes", ())
-        budgets = [
-            each["message"].partition(" needs")[0] for each in causes if each.get("reason") == "DisruptionBudget"
-        ]
-        message = f"{budgets[0]} forbids it" if budgets else str(status["message"])
-    except (ValueError, KeyError, TypeError, AttributeError):
-        message = response.text[:300].strip() or response.reason_phrase
-    retry_after = response.headers.get("Retry-After", "")
-    return ApiError(response.status_code, message, float(retry_after) if retry_after.isdecimal() else 0.0)
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -1,140 +1,172 @@
-"""From a kubeconfig, or a pod's service account, to an authenticated HTTP client."""
+"""Authenticated HTTP to the API server."""
 
-import asyncio
-import json
+import base64
+import ipaddress
 import os
 import ssl
-from collections.abc import AsyncGenerator
+import tempfile
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode
 
-import httpx2 as httpx
+import aiohttp
 import msgspec
 import yaml
-from lightkube.config import client_adapter
-from lightkube.config.kubeconfig import KubeConfig, SingleConfig
-from lightkube.config.models import User, UserExec
-from lightkube.core.exceptions import ConfigError
+from yarl import URL
 
-from gpuop.kube.errors import BadKubeconfig, Unreachable
+from gpuop.kube.credentials import Credentials
+from gpuop.kube.errors import ApiError, BadKubeconfig, Unreachable
+from gpuop.kube.kubeconfig import Cluster, User, find_context, named_files
 
-_FILE_SETTINGS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-_UNUSABLE = (
-    ConfigError,
-    OSError,
-    KeyError,
-    TypeError,
-    ValueError,
-    httpx.InvalidURL,
-    msgspec.ValidationError,
-    yaml.YAMLError,
-)
+TIMEOUT = 35.0
+"""Just above the longest that an admission webhook may take."""
 
 
-def open_connection(kubeconfig: Path | None, context: str | None) -> tuple[httpx.AsyncClient, str]:
-    """The client and the context's namespace, found in kubectl's order."""
-    listed = [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]
-    paths = [kubeconfig] if kubeconfig else listed
+class Connection:
+    def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
+        paths = named_files(kubeconfig)
+        try:
+            found = find_context(paths, context)
+            self._cluster, self.namespace = found.cluster, found.namespace
+            self._server = _server_of(found.cluster)
+            self._proxy = _proxy_for(self._server, found.cluster)
+            self._tls, self._credentials = _tls(found.cluster, found.user), Credentials(found.user)
+        except (OSError, KeyError, TypeError, ValueError, msgspec.ValidationError, yaml.YAMLError) as error:
+            where = os.pathsep.join(map(str, paths)) or "the default kubeconfig"
+            what = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+            raise BadKubeconfig(f"cannot use {where}: {what}. Check it with: kubectl config view") from None
+        self._base = str(self._server).rstrip("/")
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        """Made on first use, since it needs a running event loop."""
+        is_plain = self._cluster.disable_compression or _is_loopback(self._server)
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "gpuop", "Accept-Encoding": "identity" if is_plain else "gzip"},
+            proxy=self._proxy,
+        )
+
+    async def close(self) -> None:
+        if "_session" in vars(self):
+            await self._session.close()
+
+    @asynccontextmanager
+    async def answer(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str],
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        silence: float = TIMEOUT,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Only a successful one. Failing to read or decode it inside the block raises Unreachable too."""
+        url = URL(f"{self._base}{path}?{urlencode(params)}", encoded=True)
+
+        async def send(authorization: str) -> aiohttp.ClientResponse:
+            return await self._session.request(
+                method,
+                url,
+                data=body,
+                headers={**headers, "Authorization": authorization} if authorization else headers,
+                allow_redirects=False,
+                server_hostname=self._cluster.tls_server_name or None,
+                timeout=aiohttp.ClientTimeout(connect=TIMEOUT, sock_read=silence),
+            )
+
+        try:
+            response = await send(used := await self._credentials.header())
+            if response.status == 401:
+                response.release()
+                response = await send(await self._credentials.header(refused=used))
+            async with response:
+                if not 200 <= response.status < 300:
+                    raise _refusal(response, await response.read())
+                yield response
+        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+            raise Unreachable(f"cannot reach {self._base}: {_in_words(error)}") from error
+
+
+def _in_words(error: Exception) -> str:
+    """aiohttp's own texts hold memory addresses, and a proxy's password."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return str(error.certificate_error)
+    if isinstance(error, aiohttp.ClientConnectorError):
+        is_system = not isinstance(error, aiohttp.ClientSSLError) and (error.errno or 0) > 0
+        what = os.strerror(error.errno or 0) if is_system else str(error.os_error) or "the connection was closed"
+        return f"{what} (the proxy)" if isinstance(error, aiohttp.ClientProxyConnectionError) else what
+    if isinstance(error, aiohttp.ClientResponseError):
+        return f"the answer was {error.status} {error.message}"
+    return "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+
+
+def _refusal(response: aiohttp.ClientResponse, body: bytes) -> ApiError:
     try:
-        if not paths and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config, raw_cluster = KubeConfig.from_service_account().get(), dict[str, Any]()
-        else:
-            config, raw_cluster = _from_files(paths or [Path.home() / ".kube/config"], context)
-        assert config is not None
-        return _client(config, raw_cluster), config.context.namespace or ""
-    except _UNUSABLE as error:
-        where = os.pathsep.join(map(str, paths)) or "the default kubeconfig"
-        what = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        raise BadKubeconfig(f"cannot use {where}: {what}. Check it with: kubectl config view") from None
+        status = msgspec.json.decode(body)
+        causes = status.get("details", {}).get("causes", ())
+        budgets = [
+            each["message"].partition(" needs")[0] for each in causes if each.get("reason") == "DisruptionBudget"
+        ]
+        message = f"{budgets[0]} forbids it" if budgets else str(status["message"])
+    except (msgspec.DecodeError, ValueError, KeyError, TypeError, AttributeError):
+        message = body.decode(errors="replace")[:300].strip() or response.reason or str(response.status)
+    retry_after = response.headers.get("Retry-After", "")
+    return ApiError(response.status, message, float(retry_after) if retry_after.isdecimal() else 0.0)
 
 
-def _from_files(paths: list[Path], context: str | None) -> tuple[SingleConfig | None, dict[str, Any]]:
-    """Several files merge as in kubectl: the first to name something wins."""
-    present = [path for path in paths if path.is_file()]
-    if not present:
-        raise BadKubeconfig(f"no kubeconfig at {paths[0]}; set KUBECONFIG or pass --kubeconfig")
-    entries: dict[str, dict[str, Any]] = {"cluster": {}, "context": {}, "user": {}}
-    for path in present:
-        content = dict(yaml.safe_load(path.read_bytes()) or {})
-        context = context or content.get("current-context")
-        for section, found in entries.items():
-            for entry in content.get(f"{section}s") or ():
-                settings = dict(entry[section] or {})
-                settings |= {
-                    key: str(path.parent.resolve() / settings[key]) for key in _FILE_SETTINGS if key in settings
-                }
-                found.setdefault(entry["name"], settings)
-    merged = {
-        f"{section}s": [{"name": name, section: settings} for name, settings in found.items()]
-        for section, found in entries.items()
-    }
-    config = KubeConfig.from_dict(merged).get(context or None)
-    return config, entries["cluster"][config.context.cluster] if config else {}
+def _server_of(cluster: Cluster) -> URL:
+    with suppress(ValueError):
+        server = URL(cluster.server)
+        if server.scheme in ("http", "https") and server.host and server.port:
+            return server.with_user(None)
+    raise ValueError(f"the server {cluster.server!r} is not a URL such as https://host:6443")
 
 
-def _client(config: SingleConfig, raw_cluster: dict[str, Any]) -> httpx.AsyncClient:
-    server = urlsplit(config.cluster.server)
-    # Reading the port raises ValueError unless it is one.
-    if server.scheme not in ("http", "https") or not server.hostname or server.port == 0:
-        raise ValueError(f"the server {config.cluster.server!r} is not a URL such as https://host:6443")
-    user = config.user or User()
-    tls = client_adapter.verify_cluster(config.cluster, user, config.abs_file)
+def _is_loopback(server: URL) -> bool:
+    return server.host in ("127.0.0.1", "localhost", "::1")
+
+
+def _proxy_for(server: URL, cluster: Cluster) -> URL | None:
+    """As in Go, no proxy from the environment applies to loopback, and NO_PROXY may hold networks."""
+    proxies = urllib.request.getproxies_environment()
+    is_exempt = _is_loopback(server) or any(_exempts(each, server) for each in proxies.get("no", "").split(","))
+    given = cluster.proxy_url or ("" if is_exempt else proxies.get(server.scheme) or proxies.get("all"))
+    if not given:
+        return None
+    proxy = URL(given if "://" in given else f"http://{given}")
+    if proxy.scheme not in ("http", "https"):
+        raise ValueError(f"a {proxy.scheme} proxy is not supported; use an HTTP proxy")
+    return proxy
+
+
+def _exempts(entry: str, server: URL) -> bool:
+    entry, host = entry.strip().lower(), server.host or ""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+    name = entry.removesuffix(f":{server.port}").strip("[]").lstrip("*.")
+    return entry == "*" or (bool(name) and f".{host}".endswith(f".{name}"))
+
+
+def _tls(cluster: Cluster, user: User) -> ssl.SSLContext:
+    authority = base64.b64decode(cluster.certificate_authority_data).decode(errors="ignore")
+    tls = ssl.create_default_context(cafile=cluster.certificate_authority or None, cadata=authority or None)
+    if cluster.insecure_skip_tls_verify and not (authority or cluster.certificate_authority):
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     # Python 3.13 turned this on, and it refuses the certificates of many older clusters.
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    server_name = raw_cluster.get("tls-server-name")
-
-    async def name_the_server(request: httpx.Request) -> None:
-        request.extensions = {**request.extensions, "sni_hostname": server_name}
-
-    return httpx.AsyncClient(
-        base_url=config.cluster.server,
-        verify=tls,
-        auth=_ExecAuth(user.exec) if user.exec else client_adapter.user_auth(user),
-        proxy=raw_cluster.get("proxy-url"),
-        # As in Go, no proxy from the environment applies to loopback.
-        trust_env=httpx.URL(config.cluster.server).host not in ("127.0.0.1", "localhost", "::1"),
-        event_hooks={"request": [name_the_server] if server_name else []},
-        headers={"User-Agent": "gpuop", "Accept": "application/json"},
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
-    )
+    if user.client_certificate or user.client_certificate_data:
+        with tempfile.NamedTemporaryFile() as both:
+            both.write(_pem(user.client_certificate_data, user.client_certificate) + b"\n")
+            both.write(_pem(user.client_key_data, user.client_key))
+            both.flush()
+            tls.load_cert_chain(both.name)
+    return tls
 
 
-class _ExecAuth(httpx.Auth):
-    """A credential plugin of any API version; lightkube refuses v1, which EKS and GKE use."""
-
-    def __init__(self, plugin: UserExec) -> None:
-        self._plugin = plugin
-        self._token = ""
-        self._lock = asyncio.Lock()
-
-    async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
-        token = await self._token_other_than("")
-        request.headers["Authorization"] = f"Bearer {token}"
-        if (yield request).status_code == 401:
-            request.headers["Authorization"] = f"Bearer {await self._token_other_than(token)}"
-            yield request
-
-    async def _token_other_than(self, refused: str) -> str:
-        async with self._lock:
-            if self._token == refused:
-                self._token = await self._run_plugin()
-            return self._token
-
-    async def _run_plugin(self) -> str:
-        plugin = self._plugin
-        request = {"apiVersion": plugin.apiVersion, "kind": "ExecCredential", "spec": {"interactive": False}}
-        env = os.environ | {each.name: each.value for each in plugin.env or ()}
-        try:
-            process = await asyncio.create_subprocess_exec(
-                plugin.command,
-                *plugin.args or (),
-                env=env | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.PIPE,
-            )
-            output, _ = await process.communicate()
-            return str(json.loads(output)["status"]["token"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            hint = f" {plugin.installHint}" if plugin.installHint else ""
-            raise Unreachable(f"the credential plugin {plugin.command} gave no token ({error}).{hint}") from None
+def _pem(data: str, path: str) -> bytes:
+    return Path(path).read_bytes() if path and not data else base64.b64decode(data)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuop.kube.client import Client, Object
+from gpuop.kube.decoding import WHOLE, Decoder
 from gpuop.kube.resources import NODES
 
 
@@ -22,6 +23,7 @@ async def patch_node(
     conditions: Mapping[str, str | None],
     is_first: bool,
     more_steps: Sequence[Object] = (),
+    decoder: Decoder = WHOLE,
     **edits: Edit,
 ) -> Object:
     """`conditions` maps further paths under metadata, `uid` among them, to the values that they must have.
@@ -38,7 +40,7 @@ async def patch_node(
         return await client.apply(NODES, {"apiVersion": "v1", "kind": "Node", "metadata": metadata}, force=False)
     tests = [{"op": "test", "path": f"/metadata/{path}", "value": value} for path, value in conditions.items()]
     steps = [step for section, edit in edits.items() for step in _steps(section, edit)]
-    return await client.patch(NODES, name, [*tests, *steps, *more_steps])
+    return await client.patch(NODES, name, [*tests, *steps, *more_steps], decoder=decoder)
 
 
 def removal_of_taint(keys_seen: Sequence[str], key: str | None) -> list[Object]:

@@ -16,6 +16,20 @@ _NVIDIA_GPU = re.compile(re.escape(names.NFD) + r"pci-(03[0-9a-f]{2}_)?10de(_[0-
 _DISCOVERY = tuple(names.NFD + source for source in ("pci-", "system-os_release.", "kernel-", "cpu-"))
 _OUR_ANNOTATIONS = ("gpuop.io/", "nvidia.com/")
 
+NODE_FIELDS = {
+    "metadata": {
+        **dict.fromkeys(("uid", "labels", "annotations"), ...),
+        "managedFields": [{"manager": ..., "fieldsV1": {"f:spec": ...}}],
+    },
+    "spec": {"unschedulable": ..., "taints": ...},
+    "status": {
+        "conditions": [{"type": ..., "status": ...}],
+        "nodeInfo": dict.fromkeys(("containerRuntimeVersion", "kubeletVersion", "kernelVersion", "architecture"), ...),
+        "allocatable": ...,
+    },
+}
+"""All that `Node.from_manifest` reads. The operator decodes no more."""
+
 
 @dataclass(frozen=True, slots=True)
 class Taint:

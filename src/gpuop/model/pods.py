@@ -11,6 +11,26 @@ from gpuop.model.names import Manifest
 
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "RegistryUnavailable"}
 
+_CONTAINER_FIELDS = {
+    **dict.fromkeys(("name", "image", "imageID", "ready", "restartCount"), ...),
+    "state": {"waiting": {"reason": ...}, "running": ...},
+    "lastState": {"terminated": {"reason": ...}},
+}
+POD_FIELDS = {
+    "metadata": {
+        **dict.fromkeys(("uid", "labels", "annotations", "creationTimestamp", "deletionTimestamp"), ...),
+        "ownerReferences": [{"kind": ..., "name": ...}],
+    },
+    "spec": {"nodeName": ..., "affinity": ...},
+    "status": {
+        **dict.fromkeys(("phase", "reason", "startTime"), ...),
+        "conditions": [{"type": ..., "status": ...}],
+        "initContainerStatuses": [_CONTAINER_FIELDS],
+        "containerStatuses": [_CONTAINER_FIELDS],
+    },
+}
+"""All that `Pod.from_manifest` reads. The operator decodes no more."""
+
 
 class PodState(Enum):
     """Coarser than the kubelet's reasons, which alternate while it retries and would churn the status."""
