@@ -28,6 +28,7 @@ e2e: $(INSTALLED)
 
 .PHONY: bench
 bench: $(INSTALLED)
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m bench.scale $(ARGS)
 
 bench-plugin: $(INSTALLED)

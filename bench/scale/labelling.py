@@ -8,15 +8,14 @@ from gpuop.kube.resources import NODES
 from gpuop.model import names
 
 LABELLED = names.DEPLOY + "device-plugin"
-_NEW_NODES = 9
+_NEW_NODES, _QUIET_SECONDS = 9, 5
 
 
 async def first_pass(rig, operator, trail, count):
     await until_labelled(rig, operator, count)
     seconds, cpu = time.monotonic() - operator.began, operator.cpu_seconds()
     started = time.time() - seconds
-    await operator.until_idle()
-    writes = trail.writes()
+    writes = await _until_nodes_are_left_alone(trail)
     return {
         "Start to first write, s": min(each.at for each in writes) - started,
         "Start to every node labelled, s": seconds,
@@ -38,6 +37,12 @@ async def until_labelled(rig, operator, count):
 
     with rig.layout.audit_log.open("rb") as log:
         await operator.until(is_done, every=0.05)
+
+
+async def _until_nodes_are_left_alone(trail):
+    while time.time() - max(each.at for each in trail.writes() if each.resource == "nodes") < _QUIET_SECONDS:  # noqa: ASYNC110
+        await asyncio.sleep(_QUIET_SECONDS)
+    return trail.writes()
 
 
 async def _median_for_a_new_node(rig, operator):

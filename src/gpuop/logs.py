@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        when = datetime.fromtimestamp(record.created, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
         entry = {"level": record.levelname.lower(), "ts": when, "msg": record.getMessage()}
         entry |= getattr(record, "fields", {})
         if record.exc_info:
@@ -39,6 +39,8 @@ log = _Log()
 
 
 def configure(level: str = "info") -> None:
+    # Switches that the logging manual gives for what no entry of ours shows.
+    logging._srcfile, logging.logThreads, logging.logProcesses, logging.logMultiprocessing = None, False, False, False
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines())
     log.logger.handlers, log.logger.propagate = [handler], False

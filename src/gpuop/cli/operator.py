@@ -1,3 +1,4 @@
+import gc
 import os
 from datetime import timedelta
 from typing import Annotated, Literal
@@ -48,6 +49,9 @@ def operator(
         environment=dict(os.environ),
     )
     logs.configure(log_level)
+    # Nearly all garbage goes by its reference count, and each collection would walk every node and pod.
+    gc.freeze()
+    gc.set_threshold(20_000)
     try:
         raise typer.Exit(asyncio.run(run(settings)))
     except BadKubeconfig as error:

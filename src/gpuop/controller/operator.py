@@ -14,6 +14,9 @@ from gpuop.controller.view import View
 from gpuop.kube.client import Client
 from gpuop.logs import log
 
+_BACKLOG, _BATCH_SECONDS = 50, 0.1
+"""With so many nodes yet to label, changes are taken in batches, which costs less than half as much."""
+
 
 async def operate(client: Client, view: View, settings: Settings, metrics: Metrics) -> None:
     picture = Picture(view, settings.namespace, settings.environment, settings.gpu_grace)
@@ -43,4 +46,6 @@ async def operate(client: Client, view: View, settings: Settings, metrics: Metri
                 nodes.objects_changed()
             objects.check_namespace()
             status.schedule()
+            if picture.unwritten_nodes > _BACKLOG:
+                await asyncio.sleep(_BATCH_SECONDS)
             await view.wake.wait()

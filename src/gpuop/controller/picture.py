@@ -63,6 +63,8 @@ class Picture:
         self.rollouts = Rollouts()
         self._upgrade_problems: dict[str, Problem] = {}
         self._basis: object = None
+        self._grounds: object = None
+        """What the site was last made from, besides the policy, objects and ConfigMaps."""
         self._start_over(None, None)
 
     def _start_over(self, policy: Manifest | None, standstill: Problem | None) -> None:
@@ -87,17 +89,27 @@ class Picture:
         self._without_config: set[str] = set()
         """The nodes on which the device plugin could not start again."""
         self.plans: dict[str, NodePlan] = {}
+        self._last_plans: dict[str, tuple[Node, NodePlan]] = {}
+        """Those that need a write. The writer need not plan a node again that has not changed while it waited."""
         self.targets: dict[str, Target] = {}
 
     def plan_for(self, node: Node) -> NodePlan:
         if self.spec is None:
             return NodePlan()
-        plan = plan_node(self.spec, node, datetime.now(UTC), self._gpu_grace, self.drivers)
+        planned, plan = self._last_plans.get(node.name, (None, None))
+        if planned is not node or plan is None or plan.revisit_at:
+            plan = plan_node(self.spec, node, datetime.now(UTC), self._gpu_grace, self.drivers)
+            if plan.needs_write:
+                self._last_plans[node.name] = node, plan
         if self._view.foreign_drivers[node.name]:
             plan = beside_a_foreign_driver(plan)
         if self._is_starting(node.name) and plan.placement and is_open_for_work(node, self._view.pods_on(node.name)):
             return replace(plan, lifted_taint=self.spec.startup_taint)
         return plan
+
+    @property
+    def unwritten_nodes(self) -> int:
+        return len(self._last_plans)
 
     def _is_starting(self, name: str) -> bool:
         node = self._view.nodes.items.get(name)
@@ -124,7 +136,7 @@ class Picture:
         stale, configs_before = changed.nodes | changed.pods_on, self._configs()
         generated = self._generated(self.spec, changed.config_maps)
         stale.update(generated.values())
-        is_rebuilt = self._rebuild(self.spec, policy, bool(changed.config_maps - generated.keys()))
+        is_rebuilt = self._rebuild(self.spec, policy, bool(changed.config_maps - generated.keys()), bool(objects))
         if self._configs() != configs_before:
             stale |= self.plans.keys()
         if self._hold_updates(stale) or is_rebuilt or self.pools.in_use != pools_before:
@@ -154,18 +166,25 @@ class Picture:
         else:
             self.plans.pop(name, None)
             self.tally.remove(name)
+        if not plan.needs_write:
+            self._last_plans.pop(name, None)
         return bool(plan.needs_write or plan.revisit_at)
 
-    def _rebuild(self, spec: PolicySpec, policy: Manifest, config_maps_changed: bool) -> bool:
+    def _rebuild(self, spec: PolicySpec, policy: Manifest, config_maps_changed: bool, objects_changed: bool) -> bool:
         view, before = self._view, self.site
+        served = view.ours[SERVICE_MONITORS.kind].is_served, view.ours[ADMISSION_POLICIES.kind].is_served
+        grounds = self.pools.placements, served, dict(view.running_versions)
+        if before and grounds == self._grounds and not (config_maps_changed or objects_changed):
+            return False
+        self._grounds = grounds
         site = Site(
             spec=spec,
             namespace=self._namespace,
             placements=self.pools.placements,
             config_maps=before.config_maps if before else {},
             environment=self._environment,
-            has_service_monitors=view.ours[SERVICE_MONITORS.kind].is_served,
-            has_admission_policies=view.ours[ADMISSION_POLICIES.kind].is_served,
+            has_service_monitors=served[0],
+            has_admission_policies=served[1],
             settled=settled_by(view.ours[DAEMON_SETS.kind].items.values(), view.running_versions),
             drivers=self.drivers,
         )

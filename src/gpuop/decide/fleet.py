@@ -1,7 +1,10 @@
 """Running totals over all nodes. Changing one node costs the same however many there are."""
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import TypeVar, cast
 
 from gpuop.decide.health import NodeHealth
 from gpuop.decide.node_plan import NodePlan
@@ -10,6 +13,15 @@ from gpuop.model.nodes import Node
 from gpuop.model.pools import Placement
 from gpuop.model.problems import Problem
 from gpuop.model.upgrade_record import read_record
+
+T = TypeVar("T", bound=Hashable)
+
+_seen = lru_cache(maxsize=256)(lambda value: value)
+
+
+def _one_copy(value: T) -> T:
+    """Thousands of nodes come to the same few values."""
+    return cast(T, _seen(value))
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +48,8 @@ class Pools:
             # A rollback needs the old DaemonSet's revisions, and makes its own DaemonSet before it moves the node.
             pools |= {record.origin.pool, record.origin.last_good_pool}
         self.remove(node.name)
-        self._shares[node.name] = _Share(plan.placement, pools, plan.has_gpu, node.is_discovered)
-        self._counts[self._shares[node.name]] += 1
+        self._shares[node.name] = share = _one_copy(_Share(plan.placement, pools, plan.has_gpu, node.is_discovered))
+        self._counts[share] += 1
 
     def remove(self, name: str) -> None:
         if share := self._shares.pop(name, None):
@@ -77,8 +89,10 @@ class Tally:
         return len(self.health)
 
     def put(self, name: str, health: NodeHealth) -> None:
+        if self.health.get(name) == health:
+            return
         self.remove(name)
-        self.health[name] = health
+        self.health[name] = health = _one_copy(health)
         self.ready_nodes += health.is_ready
         self.desired_pods.update(health.desired)
         self.ready_pods.update(health.ready)

@@ -3,8 +3,11 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
+
+import msgspec
 
 from gpuop.model import names, runtimes
 from gpuop.model.driver_resources import DriverResource
@@ -27,22 +30,23 @@ class Discovered:
 
     @classmethod
     def of(cls, node: Node) -> Self:
-        labels, before = node.labels, cls._remembered(node)
+        labels, before = node.labels, _remembered(node.annotations.get(names.DISCOVERED, "{}"))
         complete = labels.get(names.OS_ID) and labels.get(names.OS_VERSION)
         os, version = (labels[names.OS_ID], labels[names.OS_VERSION]) if complete else (before.os, before.version)
         return cls(os, version, labels.get(names.KERNEL) or before.kernel)
 
-    @classmethod
-    def _remembered(cls, node: Node) -> Self:
-        try:
-            stored = json.loads(node.annotations.get(names.DISCOVERED, "{}"))
-            values = [stored.get(key, "") for key in ("os", "version", "kernel")]
-            return cls(*values) if all(re.fullmatch(r"[-\w.]*", v, re.ASCII) for v in values) else cls()
-        except (ValueError, TypeError, AttributeError, RecursionError):
-            return cls()
-
     def annotation(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"))
+        return msgspec.json.encode(self).decode()
+
+
+@lru_cache(maxsize=256)
+def _remembered(annotation: str) -> Discovered:
+    try:
+        stored = json.loads(annotation)
+        values = [stored.get(key, "") for key in ("os", "version", "kernel")]
+        return Discovered(*values) if all(re.fullmatch(r"[-\w.]*", v, re.ASCII) for v in values) else Discovered()
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return Discovered()
 
 
 def _is_on(value: str | None) -> bool:

@@ -52,7 +52,7 @@ def _tally(records: Iterable[tuple[str, int]]) -> Counter[tuple[str, str, str]]:
     tally = Counter[tuple[str, str, str]]()
     for record, count in records:
         try:
-            versions = {str(key): str(value) for key, value in json.loads(record).items()}
+            versions = {str(key): str(value) for key, value in json.loads(record or "{}").items()}
         except (ValueError, AttributeError, RecursionError):
             continue
         owner = versions.pop("owner", "")

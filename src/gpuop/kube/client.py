@@ -13,7 +13,7 @@ from gpuop.kube.errors import ApiError, Unreachable
 from gpuop.kube.resources import PODS, Resource
 
 _JSON = {"Accept": "application/json"}
-_PAGE = 250
+_PAGE = 100
 
 
 class Client:

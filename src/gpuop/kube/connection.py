@@ -6,6 +6,7 @@ import os
 import ssl
 import tempfile
 import urllib.request
+from asyncio import sslproto
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
@@ -23,6 +24,9 @@ from gpuop.kube.kubeconfig import Cluster, User, find_context, named_files
 
 TIMEOUT = 35.0
 """Just above the longest that an admission webhook may take."""
+
+# asyncio gives each TLS connection a buffer of 256 KiB, and the operator holds some forty.
+sslproto.SSLProtocol.max_size = 32 * 2**10
 
 
 class Connection:

@@ -1,6 +1,6 @@
 """One roster for the ClusterPolicy, or one for each NVIDIADriver."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from gpuop.decide.upgrade.roster import Roster, Stage, Turns
@@ -11,7 +11,7 @@ from gpuop.model.problems import Problem
 
 class Rollouts:
     def __init__(self) -> None:
-        self._rosters: dict[str, Roster] = {}
+        self._rosters: dict[str, Roster] = defaultdict(Roster)
         self._policies: dict[str, UpgradePolicy] = {}
         self._owner_of: dict[str, str] = {}
         self._turns: dict[str, Turns] = {}
@@ -26,9 +26,10 @@ class Rollouts:
         name = now.node.name
         if self._owner_of.get(name, now.owner) != now.owner:
             self.remove(name)
+        is_new_policy = self._policies.get(now.owner) is not now.policy
         self._owner_of[name], self._policies[now.owner] = now.owner, now.policy
-        self._rosters.setdefault(now.owner, Roster()).put(now)
-        self._turns.pop(now.owner, None)
+        if self._rosters[now.owner].put(now) or is_new_policy:
+            self._turns.pop(now.owner, None)
 
     def remove(self, name: str) -> None:
         if (owner := self._owner_of.pop(name, None)) is not None:
@@ -42,6 +43,7 @@ class Rollouts:
     def release(self, name: str) -> None:
         if name in self._owner_of:
             self._rosters[self._owner_of[name]].release(name)
+            self._turns.pop(self._owner_of[name], None)
 
     def turn_of(self, name: str) -> Turn:
         return self._turns_of(self._owner_of[name]).of(name)
@@ -50,7 +52,9 @@ class Rollouts:
         """The nodes that may do something that they might not at the last call."""
         called = set[str]()
         for owner in self._rosters:
-            before, after = self._announced.get(owner, Turns()), self._turns_of(owner)
+            before, after = self._announced.get(owner) or Turns(), self._turns_of(owner)
+            if before is after:
+                continue
             called |= (after.pull - before.pull) | (after.start - before.start) | (before.held - after.held)
             called |= (before.barred - after.barred) | (after.given_up - before.given_up)
             self._announced[owner] = after

@@ -113,12 +113,14 @@ class Roster:
     def __len__(self) -> int:
         return len(self._standings)
 
-    def put(self, now: Snapshot) -> None:
+    def put(self, now: Snapshot) -> bool:
+        """Whether that may change anyone's turn."""
         name, standing = now.node.name, Standing.of(now)
         if self._promised.get(name) == now.node.resource_version:
-            return
-        self._promised.pop(name, None)
+            return False
+        is_news = self._promised.pop(name, None) is not None or standing != self._standings.get(name)
         self._place(name, standing)
+        return is_news
 
     def promise(self, now: Snapshot) -> None:
         """Holds a slot for a write to this version of the node, until another version shows whether it landed."""
