@@ -15,7 +15,13 @@ def adopt(
     release: Annotated[str, typer.Option(help="The name that gpuop's Helm release will have.")] = "gpuop",
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Take the steps, instead of only showing them.")] = False,
 ) -> None:
-    """Take the cluster over from NVIDIA's GPU Operator, with no driver pod restarted."""
+    """Take the cluster over from NVIDIA's GPU Operator, with no driver pod restarted.
+
+    \b
+    Examples:
+      gpuop adopt          # only shows the steps
+      gpuop adopt --yes
+    """
     from gpuop.cli.cluster import with_cluster
     from gpuop.kube.client import Client
     from gpuop.lifecycle.adopt import Adoption

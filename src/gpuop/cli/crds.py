@@ -12,7 +12,13 @@ def crds(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Print the CustomResourceDefinitions."""
+    """Print the CustomResourceDefinitions.
+
+    \b
+    Examples:
+      gpuop crds > crds.yaml
+      gpuop crds --apply
+    """
     if apply:
         from gpuop.cli.cluster import with_cluster
         from gpuop.lifecycle.crds import apply_crds

@@ -2,7 +2,13 @@ from gpuop.cli.sandbox import sandbox_errors
 
 
 def demo() -> None:
-    """Watch the operator set up a mixed, air-gapped cluster in a sandbox."""
+    """Watch the operator set up a mixed, air-gapped cluster in a sandbox.
+
+    \b
+    Examples:
+      gpuop demo
+      GPUOP_SANDBOX_KUBERNETES=1.33 gpuop demo
+    """
     with sandbox_errors():
         from rich.console import Console
 

@@ -6,12 +6,21 @@ from typing import Annotated
 
 import typer
 
-from gpuop.cli import adopt, crds, demo, images, operator, render, sandbox, uninstall
+from gpuop.cli import adopt, completion, crds, demo, images, operator, render, sandbox, status, uninstall
 from gpuop.cli.terminal import fail
 from gpuop.model.problems import BadInput
 
+_EXAMPLES = {
+    "operator": "\b\nExamples:\n  gpuop operator --leader-elect\n  gpuop operator --context staging --log-level debug",
+    "images": (
+        "\b\nExamples:\n  gpuop images\n  gpuop images --values values.yaml --os ubuntu24.04 --os rhel9\n"
+        "  gpuop images --mirror mirror.example.com:5000"
+    ),
+}
+
 app = typer.Typer(
     help="Makes NVIDIA GPU nodes usable and keeps them so.",
+    epilog="Each command's --help has examples.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -19,6 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
+    status.status,
     operator.operator,
     crds.crds,
     render.render,
@@ -26,8 +36,9 @@ for command in (
     adopt.adopt,
     uninstall.uninstall,
     demo.demo,
+    completion.completion,
 ):
-    app.command()(command)
+    app.command(epilog=_EXAMPLES.get(command.__name__))(command)
 app.add_typer(sandbox.app, name="sandbox")
 
 
@@ -49,6 +60,7 @@ def _options(
 
 
 def main() -> None:
+    completion.prepare_to_complete()
     try:
         app()
     except BadInput as error:

@@ -17,7 +17,13 @@ def render(
     namespace: Namespace = DEFAULT_NAMESPACE,
     show_nodes: Annotated[bool, typer.Option("--show-nodes", help="Add each Node as it would be labelled.")] = False,
 ) -> None:
-    """Print the objects that the operator would create, with no cluster."""
+    """Print the objects that the operator would create, with no cluster.
+
+    \b
+    Examples:
+      gpuop render -f examples/minimal.yaml -f examples/nodes.yaml
+      kubectl get nodes -o yaml | gpuop render --values values.yaml -f -
+    """
     from gpuop.cli.files import read_files
     from gpuop.decide.preview import preview
     from gpuop.model.yaml_text import dump_documents

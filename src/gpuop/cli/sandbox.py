@@ -33,7 +33,13 @@ def up(
     directory: Directory = None,
     nodes: Annotated[bool, typer.Option(help="Add five simulated nodes with different systems.")] = True,
 ) -> None:
-    """Start a sandbox and leave it running."""
+    """Start a sandbox and leave it running.
+
+    \b
+    Examples:
+      eval "$(gpuop sandbox up)"
+      gpuop sandbox up --no-nodes --dir ./sandbox
+    """
     with sandbox_errors():
         from gpuop.sandbox import tools
         from gpuop.sandbox.admin import Admin
@@ -63,7 +69,13 @@ def up(
 
 @app.command()
 def down(directory: Directory = None) -> None:
-    """Stop the sandbox and remove its files."""
+    """Stop the sandbox and remove its files.
+
+    \b
+    Examples:
+      gpuop sandbox down
+      gpuop sandbox down --dir ./sandbox
+    """
     with sandbox_errors():
         from gpuop.sandbox import tools
         from gpuop.sandbox.lifecycle import take_down

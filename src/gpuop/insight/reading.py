@@ -1,8 +1,8 @@
 """One look at a cluster, through the operator's own view and picture."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 from gpuop.controller.picture import Picture
 from gpuop.controller.view import POLICIES, View
@@ -13,6 +13,21 @@ from gpuop.kube.resources import DEPLOYMENTS
 from gpuop.model.helm_objects import OWN_DEPLOYMENT
 from gpuop.model.inputs import own_pod
 from gpuop.model.names import Manifest
+
+T = TypeVar("T")
+
+
+async def unless_forbidden(request: Awaitable[T]) -> T | None:
+    try:
+        return await request
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+def namespace_of(policy: Manifest | None, fallback: str) -> str:
+    return (policy or {}).get("status", {}).get("namespace") or fallback
 
 
 @dataclass(frozen=True)
@@ -31,7 +46,7 @@ class Reading:
     @classmethod
     async def take(cls, client: Client, fallback_namespace: str, fallback_environment: Mapping[str, str]) -> Self:
         policy, deployment, unseen = active_policy(await client.list_served(POLICIES)), None, list[str]()
-        namespace = (policy or {}).get("status", {}).get("namespace") or fallback_namespace
+        namespace = namespace_of(policy, fallback_namespace)
         try:
             deployment = await client.get(DEPLOYMENTS, OWN_DEPLOYMENT, namespace)
         except ApiError as error:

@@ -1,0 +1,89 @@
+import json
+import os
+import shutil
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from gpuop.cli.options import Context, Format, Kubeconfig, Namespace, Output
+from gpuop.cli.status_text import status_lines
+from gpuop.cli.terminal import show, show_json
+from gpuop.model.names import DEFAULT_NAMESPACE, Manifest
+
+_CLEAR_SCREEN = "\x1b[H\x1b[J"
+
+
+def status(
+    nodes: Annotated[bool, typer.Option("--nodes", help="A row a node, with the stage that it has reached.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Show each change, until interrupted.")] = False,
+    all_pods: Annotated[
+        bool, typer.Option("--all-pods", help="Count the GPUs in use, however long that takes.")
+    ] = False,
+    output: Output = Format.TEXT,
+    namespace: Namespace = DEFAULT_NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show the policy, its pools, the GPUs, any upgrade and the problems.
+
+    It changes nothing. Exit 1 unless the policy is ready.
+
+    \b
+    Examples:
+      gpuop status
+      gpuop status --nodes | grep -v ' ready'
+      gpuop status --watch
+      gpuop status -o json | jq .upgrade
+    """
+    import gc
+    import logging
+
+    from gpuop.cli.cluster import with_cluster
+    from gpuop.insight.status import follow_status, read_status
+    from gpuop.logs import log
+
+    def selected(report: Manifest) -> Manifest:
+        return {key: value for key, value in report.items() if nodes or key != "nodes"}
+
+    if watch:
+        # The report says when a watch has failed.
+        log.logger.setLevel(logging.ERROR)
+        screen = _Screen(output)
+        with_cluster(
+            kubeconfig,
+            context,
+            lambda client: follow_status(client, namespace, os.environ, lambda new: screen.update(selected(new))),
+        )
+    # One short run makes next to no cycles, and a million objects that the collector would walk again and again.
+    gc.disable()
+    report = with_cluster(kubeconfig, context, lambda client: read_status(client, namespace, os.environ, all_pods))
+    if output == Format.JSON:
+        show_json(selected(report))
+    else:
+        show(status_lines(selected(report)))
+    raise typer.Exit(report["state"] != "ready" or any(each["severity"] == "error" for each in report["problems"]))
+
+
+class _Screen:
+    """A terminal is drawn over. Anything else gets one report after the other, and JSON a line each."""
+
+    def __init__(self, output: Format) -> None:
+        self._output = output
+        self._last: list[str] = []
+
+    def update(self, report: Manifest) -> None:
+        lines = [json.dumps(report)] if self._output == Format.JSON else status_lines(report)
+        if lines == self._last:
+            return
+        self._last, stamp = lines, f"As of {time.strftime('%H:%M:%S')}"
+        if self._output == Format.JSON:
+            show(lines)
+        elif sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+            room = max(1, shutil.get_terminal_size().lines - 2)
+            more = f". {len(lines) - room} more lines do not fit" * (len(lines) > room)
+            sys.stdout.write(_CLEAR_SCREEN)
+            show([*lines[:room], f"{stamp}{more}. Ctrl-C ends."])
+        else:
+            show([f"--- {stamp}", *lines, ""])

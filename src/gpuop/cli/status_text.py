@@ -1,0 +1,102 @@
+"""The status report as text of 80 columns."""
+
+from collections.abc import Iterator, Sequence
+
+from gpuop.cli.terminal import WIDTH, some_of, table, wrapped
+from gpuop.model.names import Manifest
+
+_MOST_ROWS = 8
+_MOST_PROBLEMS = 4
+_STATES = {"notReady": "not ready"}
+_UPGRADE_COUNTS = {"inProgress": "in progress", "pending": "in line", "failed": "failed", "setAside": "set aside"}
+
+
+def status_lines(report: Manifest) -> list[str]:
+    nodes = report.get("nodes")
+    middle = [_pools(report["pools"]), _gpus(report["gpus"])] if nodes is None else [_nodes(nodes)]
+    notes = [line for note in report["notes"] for line in wrapped(note)]
+    sections = [list(_headline(report)), *middle, list(_problems(report)), notes]
+    return [line for section in sections if section for line in ("", *section)][1:]
+
+
+def _headline(report: Manifest) -> Iterator[str]:
+    counts, upgrade = report["gpuNodes"], report["upgrade"]
+    ready = f", {counts['ready']} of {counts['total']} GPU nodes ready" if counts else ""
+    yield from wrapped(f"Policy {report['policy'] or 'state'}: {_STATES.get(report['state'], report['state'])}{ready}")
+    if upgrade:
+        rest = "".join(f", {upgrade[key]} {words}" for key, words in _UPGRADE_COUNTS.items() if upgrade[key])
+        halted = " HALTED" * upgrade["halted"]
+        yield from wrapped(f"Driver upgrade{halted}: {upgrade['done']} of {upgrade['total']} nodes done{rest}")
+
+
+def _pools(pools: Sequence[Manifest]) -> list[str]:
+    rows = [
+        (each["pool"], each["os"], each["runtime"], each["driver"], f"{_known(each['ready'])}/{each['nodes']}")
+        for each in sorted(pools, key=lambda each: each["ready"] == each["nodes"])
+    ]
+    return _fitted(("POOL", "OS", "RUNTIME", "DRIVER", "READY"), rows, ["POOL"], _MOST_ROWS)
+
+
+def _gpus(gpus: Sequence[Manifest]) -> list[str]:
+    rows = [
+        (
+            each["model"].removeprefix("NVIDIA-") or "unknown",
+            each["resource"].removeprefix("nvidia.com/"),
+            each["offered"],
+            _known(each["inUse"]),
+            each["unhealthy"],
+            each["sharing"] + f" x{each['replicas']}" * (each["replicas"] > 1),
+        )
+        for each in sorted(gpus, key=lambda each: not each["unhealthy"])
+    ]
+    header = ("GPU", "RESOURCE", "OFFERED", "IN USE", "UNHEALTHY", "SHARING")
+    return _fitted(header, rows, ["RESOURCE"], _MOST_ROWS)
+
+
+def _nodes(nodes: Sequence[Manifest]) -> list[str]:
+    rows = [
+        (
+            each["name"],
+            each["os"],
+            each["driver"],
+            f"{_known(each['inUse'])}/{each['offered']}",
+            each["stage"],
+            _trouble(each),
+        )
+        for each in nodes
+    ]
+    return _fitted(("NODE", "OS", "DRIVER", "IN USE", "STAGE", "PROBLEM"), rows, ["OS", "DRIVER", "IN USE"], len(rows))
+
+
+def _trouble(node: Manifest) -> str:
+    if node["problem"] not in ("", "Upgrading"):
+        return str(node["problem"])
+    return f"{node['unhealthy']} unhealthy" if node["unhealthy"] else "cordoned" * node["cordoned"]
+
+
+def _problems(report: Manifest) -> Iterator[str]:
+    # The headline has said that much.
+    problems = [each for each in report["problems"] if not (each["reason"] == "Upgrading" and report["upgrade"])]
+    more = len(problems[_MOST_PROBLEMS:]) + report["problemCount"] - len(report["problems"])
+    for each in problems[:_MOST_PROBLEMS]:
+        where = f" on {some_of(each['nodes'], each['nodeCount'], 3)}" if each.get("nodes") else ""
+        yield from wrapped(f"{'Problem' if each['severity'] == 'error' else 'Warning'}{where}:", rest="    ")
+        yield from wrapped(each["cause"], "  ")
+        yield from wrapped(each["cure"], "  ")
+    if more:
+        yield f"There are {more} more. For causes and cures: gpuop doctor"
+
+
+def _known(count: int | None) -> object:
+    return "?" if count is None else count
+
+
+def _fitted(header: Sequence[str], rows: Sequence[Sequence[object]], spare: list[str], most: int) -> list[str]:
+    """Gives up the `spare` columns, in their order, until the table fits."""
+    shown = [header, *(["-" if cell == "" else cell for cell in row] for row in rows[:most])]
+    for dropped in range(len(spare) + 1):
+        kept = [index for index, title in enumerate(header) if title not in spare[:dropped]]
+        lines = table([[row[index] for index in kept] for row in shown])
+        if max(map(len, lines)) <= WIDTH:
+            break
+    return lines + [f"and {len(rows) - most} more, which -o json lists"] * (len(rows) > most) if rows else []

@@ -1,0 +1,83 @@
+"""How many GPUs the nodes offer and the pods take, in the scheduler's units: a shared GPU counts once a replica."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from gpuop.model import names
+from gpuop.model.names import Manifest
+from gpuop.model.nodes import gpu_counts
+
+InUse = Mapping[tuple[str, str], int]
+"""By node and resource."""
+_CONTAINERS = [{"resources": {"limits": ...}, "restartPolicy": ...}]
+TAKER_FIELDS = {"spec": {"nodeName": ..., "containers": _CONTAINERS, "initContainers": _CONTAINERS}}
+"""All that `gpus_taken` reads."""
+
+
+class Offer(NamedTuple):
+    resource: str
+    healthy: int
+    unhealthy: int
+
+
+def offers_of(node: Manifest) -> tuple[Offer, ...]:
+    """The kubelet counts an unhealthy device in its capacity, and not as allocatable."""
+    status = node.get("status") or {}
+    healthy, capacity = (gpu_counts(status.get(key) or {}) for key in ("allocatable", "capacity"))
+    return tuple(
+        Offer(name, healthy.get(name, 0), max(0, count - healthy.get(name, 0)))
+        for name, count in sorted(capacity.items())
+        if count
+    )
+
+
+def gpus_taken(pod: Manifest) -> dict[tuple[str, str], int]:
+    """As the scheduler counts: an init container runs alone, but for the sidecars before it."""
+
+    def asked(container: Manifest) -> Counter[str]:
+        return Counter(gpu_counts(container.get("resources", {}).get("limits", {})))
+
+    running, peak = Counter[str](), Counter[str]()
+    for container in pod["spec"].get("initContainers", ()):
+        peak |= running + asked(container)
+        if container.get("restartPolicy") == "Always":
+            running += asked(container)
+    peak |= sum(map(asked, pod["spec"]["containers"]), running)
+    return {(pod["spec"].get("nodeName", ""), name): count for name, count in peak.items()}
+
+
+@dataclass(frozen=True, order=True)
+class GpuKind:
+    model: str
+    resource: str
+    sharing: str
+    replicas: int
+
+    @classmethod
+    def of(cls, resource: str, labels: Mapping[str, str], beside: Iterable[Offer]) -> Self:
+        """From feature discovery's labels, which describe a resource under its name before any renaming."""
+        prefix = resource.removesuffix(".shared")
+        if f"{prefix}.product" not in labels:
+            prefix = names.GPU_RESOURCES[0]
+        model = labels.get(f"{prefix}.product", "").removesuffix("-SHARED")
+        replicas = int(text) if (text := labels.get(f"{prefix}.replicas", "")).isdecimal() else 1
+        if replicas < 2 or any(each.resource == f"{resource}.shared" for each in beside):
+            return cls(model, resource, "shared" if resource.endswith(".shared") else "", 1)
+        return cls(model, resource, labels.get(f"{prefix}.sharing-strategy") or "time-slicing", replicas)
+
+
+def stock(nodes: Iterable[tuple[str, Mapping[str, str], tuple[Offer, ...]]], in_use: InUse | None) -> list[Manifest]:
+    """A row for each kind of GPU, from each node's name, labels and offers."""
+    totals = defaultdict[GpuKind, Counter[str]](Counter)
+    for name, labels, offers in nodes:
+        for offer in offers:
+            taken = in_use.get((name, offer.resource), 0) if in_use else 0
+            totals[GpuKind.of(offer.resource, labels, offers)].update(
+                nodes=1, offered=offer.healthy, inUse=taken, unhealthy=offer.unhealthy
+            )
+    return [
+        vars(kind) | dict(counts) | ({"inUse": None} if in_use is None else {})
+        for kind, counts in sorted(totals.items())
+    ]
