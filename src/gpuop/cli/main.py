@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gpuop.cli import adopt, completion, crds, demo, images, operator, render, sandbox, status, uninstall
+from gpuop.cli import adopt, completion, crds, demo, images, operator, plan, render, sandbox, status, uninstall
 from gpuop.cli.terminal import fail
 from gpuop.model.problems import BadInput
 
@@ -29,6 +29,7 @@ app = typer.Typer(
 )
 for command in (
     status.status,
+    plan.plan,
     operator.operator,
     crds.crds,
     render.render,

@@ -1,0 +1,58 @@
+import os
+
+import typer
+
+from gpuop.cli.options import Context, Files, Format, Kubeconfig, Namespace, Output, ValuesFiles
+from gpuop.cli.terminal import show, show_json, tell
+from gpuop.model.names import DEFAULT_NAMESPACE
+from gpuop.model.problems import BadInput
+
+
+def plan(
+    files: Files = None,
+    values: ValuesFiles = None,
+    output: Output = Format.TEXT,
+    namespace: Namespace = DEFAULT_NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show what a change would do to the cluster, and what it would cost.
+
+    It only reads. Exit 1 means that the change would meet a problem, or a pod that blocks a drain.
+
+    \b
+    Examples:
+      gpuop plan -f policy.yaml
+      gpuop plan -f policy.yaml -f sharing-configs.yaml
+      gpuop plan --values values.yaml
+      helm get values gpuop | gpuop plan --values - --values new.yaml
+      gpuop plan -f policy.yaml -o json | jq '.cost.waves | length'
+    """
+    import msgspec
+
+    from gpuop.cli.cluster import with_cluster
+    from gpuop.cli.files import read_files
+    from gpuop.cli.plan_text import plan_lines, problem_lines
+    from gpuop.decide.changes.plan import Plan
+    from gpuop.insight.planning import Planning
+    from gpuop.insight.reading import Reading
+    from gpuop.kube.client import Client
+
+    async def work(client: Client) -> Plan:
+        reading = await Reading.take(client, namespace, os.environ)
+        inputs = read_files(files, values, reading.namespace)
+        if not (inputs.policies or inputs.drivers or inputs.config_maps or inputs.nodes or inputs.own_pod):
+            kinds = f"ClusterPolicy, NVIDIADriver, Node or ConfigMap of the namespace {reading.namespace}"
+            raise BadInput(f"nothing to plan: the input holds no {kinds}")
+        return await Planning(client, reading).of(inputs, replaces_the_release=bool(values))
+
+    if not files and not values:
+        raise BadInput("nothing to plan; give a policy with -f, --filename or Helm values with --values")
+    result = with_cluster(kubeconfig, context, work)
+    if output == Format.JSON:
+        show_json(msgspec.to_builtins(result))
+    else:
+        show(plan_lines(result))
+        for line in problem_lines(result):
+            tell(line)
+    raise typer.Exit(int(result.is_troubled))

@@ -1,0 +1,191 @@
+"""A plan for a person. The cost comes last, where it stays on the screen."""
+
+import difflib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from gpuop.cli.terminal import WIDTH, one_line, printable, some_of, wrapped
+from gpuop.decide.changes.plan import Cost, FieldChange, NodeChange, ObjectChange, Obstacle, Plan
+from gpuop.model import names
+from gpuop.model.yaml_text import dump_documents
+
+_SIGNS = {"create": "+", "update": "~", "delete": "-", "hold": "!"}
+_DONE = {"create": "created", "update": "changed", "delete": "deleted", "hold": "held back"}
+_FINGERPRINTS = (names.TEMPLATE, names.VERSIONS, names.GATE_IMAGE, names.DISCOVERED, "[DRIVER_CONFIG_DIGEST].value")
+"""The operator's own notes, which only follow what they describe."""
+_MOST_ROWS, _MOST_LINES, _NAMED = 8, 12, 3
+_FIELD, _VALUE, _DETAIL = " " * 6, " " * 10, " " * 12
+
+Lines = Iterator[str]
+
+
+def plan_lines(plan: Plan) -> Lines:
+    if not plan.changed:
+        yield "no changes"
+        return
+    for title, lines in (
+        ("You change", list(_given(plan.given))),
+        ("The operator writes", [*_objects(plan.objects), *_node_changes(plan.nodes)]),
+        ("Cost", list(_cost(plan.cost))),
+    ):
+        yield from (f"{title}:", *lines, "") if lines else ()
+    yield from wrapped(" ".join(_summary(plan)))
+
+
+def problem_lines(plan: Plan) -> Lines:
+    for each in plan.problems:
+        where = f"{_some(each.nodes)}: " if each.nodes else ""
+        yield from wrapped(f"{where}{each.cause} {each.cure}", "warning: " if each.warning else "problem: ")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _some(things: Sequence[str]) -> str:
+    return some_of(things, limit=_NAMED)
+
+
+def _nodes(nodes: Sequence[str]) -> str:
+    return f"{_count(len(nodes), 'node')} ({_some(nodes)})"
+
+
+def _few(rows: Iterable[Iterable[str]], total: int, indent: str) -> Lines:
+    for row in islice(rows, _MOST_ROWS):
+        yield from row
+    if total > _MOST_ROWS:
+        yield f"{indent}... and {total - _MOST_ROWS} more; -o json lists all"
+
+
+def _given(changes: Sequence[ObjectChange]) -> Lines:
+    yield from _objects([each for each in changes if each.kind != "Node"])
+    nodes = [each for each in changes if each.kind == "Node"]
+    yield from _few((_objects([each]) for each in nodes), len(nodes), "  ")
+
+
+def _objects(changes: Sequence[ObjectChange]) -> Lines:
+    """Those that change alike share their fields, and those that come or go under one name share a line."""
+    alike = defaultdict[tuple[str, tuple[str, ...] | str], list[ObjectChange]](list)
+    for each in changes:
+        alike[each.action, tuple(_fields(each.fields)) or each.name].append(each)
+    for (action, fields), group in alike.items():
+        sign, note = f"  {_SIGNS[action]} ", " (held back)" * (action == "hold")
+        if isinstance(fields, str):
+            yield from wrapped(f"{', '.join(each.kind for each in group)} {fields}{note}", sign)
+        else:
+            yield from (line for each in group for line in wrapped(f"{each.kind} {each.name}{note}", sign))
+            yield from fields
+
+
+def _node_changes(changes: Sequence[NodeChange]) -> Lines:
+    shown = ((each.nodes, list(_fields(each.fields))) for each in changes)
+    groups = [[*wrapped(_nodes(nodes), "  ~ "), *lines] for nodes, lines in shown if lines]
+    yield from _few(groups, len(groups), "  ")
+
+
+def _fields(fields: Sequence[FieldChange]) -> Lines:
+    return (line for each in fields if not each.path.endswith(_FINGERPRINTS) for line in _field(each))
+
+
+def _field(change: FieldChange) -> Lines:
+    path = one_line(change.path).replace("spec.template.spec.", "pod.").replace("spec.template.metadata.", "pod.")
+    old, new = (_as_lines(_bare(path, value)) for value in (change.before, change.after))
+    sign = "~" if old and new else "+" if new else "-"
+    note = " (a secret changes)" * (change.secret and sign == "~")
+    head = f"{sign} {path.replace('].value', ']') if path.endswith('].value') else path}{note}:"
+    line = printable(f"{_FIELD}{head} {' -> '.join((*old, *new))}")
+    if max(len(old), len(new)) == 1 and len(line) <= WIDTH:
+        yield line
+        return
+    yield from _folded(head, _FIELD, _VALUE)
+    # With nothing to tell them apart, a diff would leave out the very line that has changed.
+    rows = list(difflib.unified_diff(old, new, n=1, lineterm=""))[3:] or [f" {each}" for each in new]
+    for row in rows[:_MOST_LINES]:
+        yield from [f"{_VALUE}..."] if row.startswith("@@") else _folded(row[1:], f"{_FIELD}  {row[0]} ", _DETAIL)
+    if len(rows) > _MOST_LINES:
+        yield f"{_VALUE}... and {_count(len(rows) - _MOST_LINES, 'more line')}"
+
+
+def _bare(path: str, value: Any) -> Any:
+    """An entry of a list without the name that its path shows, and a variable as its value alone."""
+    if not (path.endswith("]") and isinstance(value, dict)):
+        return value
+    rest = {key: each for key, each in value.items() if not path.endswith(f"[{each}]") or key == "value"}
+    return rest["value"] if rest.keys() == {"value"} else rest or value
+
+
+def _as_lines(value: Any) -> list[str]:
+    if value is None:
+        return []
+    if isinstance(value, str):
+        return value.split("\n") if value.strip() else [repr(value)]
+    return dump_documents([value]).removesuffix("...\n").splitlines()
+
+
+def _folded(text: str, first: str, rest: str) -> Lines:
+    """With its spaces as they are, since they may be the change."""
+    line = first + printable(text)
+    for _ in range(_MOST_LINES):
+        yield line[:WIDTH]
+        if len(line) <= WIDTH:
+            return
+        line = rest + line[WIDTH:]
+    yield f"{rest}..."
+
+
+def _row(title: str, text: str) -> list[str]:
+    return wrapped(text, f"  {title:8}", _DETAIL)
+
+
+def _details(rows: Sequence[str]) -> Lines:
+    return _few((wrapped(row, _DETAIL, f"{_DETAIL}  ") for row in rows), len(rows), _DETAIL)
+
+
+def _drains(cost: Cost) -> str:
+    return f"{_count(sum(map(len, cost.waves)), 'node')} in {_count(len(cost.waves), 'wave')}"
+
+
+def _cost(cost: Cost) -> Lines:
+    widest = max((len(each.operand) for each in cost.pods), default=0)
+    for each in cost.pods:
+        reason = f": {each.reason}" if each.reason else ""
+        yield from _row(each.action, f"{each.operand:{widest}} on {_count(len(each.nodes), 'node')}{reason}")
+    if cost.waves:
+        yield from _row("drain", _drains(cost))
+        yield from _details([f"{number}. {_some(wave)}" for number, wave in enumerate(cost.waves, 1)])
+    for left in cost.left_out:
+        yield from _row("leave", f"{_nodes(left.nodes)} on the old driver: {left.reason}")
+    if workloads := Counter(each.workload for each in cost.evictions):
+        yield from _row("evict", f"{_count(len(cost.evictions), 'pod')} of {_count(len(workloads), 'workload')}")
+        yield from _details([f"{name}: {_count(number, 'pod')}" for name, number in workloads.most_common()])
+    for effect, title in (("delays", "wait"), ("blocks", "BLOCKED")):
+        yield from _obstacles(title, [each for each in cost.obstacles if each.effect == effect])
+
+
+def _obstacles(title: str, obstacles: Sequence[Obstacle]) -> Lines:
+    pods = defaultdict[str, list[str]](list)
+    for each in obstacles:
+        pods[each.reason].append(each.pod)
+    if obstacles:
+        yield from _row(title, f"on {_nodes(sorted({each.node for each in obstacles}))}")
+        yield from _details([f"{_some(some)}{': each' * (len(some) > 1)} {why}" for why, some in pods.items()])
+
+
+def _summary(plan: Plan) -> Lines:
+    cost, actions = plan.cost, Counter[str](each.action for each in plan.objects)
+    objects = ", ".join(f"{actions[action]} {done}" for action, done in _DONE.items() if actions[action])
+    yield f"Objects: {objects}." if objects else "The operator writes no object."
+    for action in ("restart", "stop", "start"):
+        if nodes := [name for each in cost.pods if each.action == action for name in each.nodes]:
+            yield f"{_count(len(nodes), 'pod')} {action}{'s' * (len(nodes) == 1)} on {_count(len(set(nodes)), 'node')}."
+        elif action == "restart":
+            yield "No pod restarts."
+    if not cost.waves:
+        yield "No node is drained."
+        return
+    blocking = sum(each.effect == "blocks" for each in cost.obstacles)
+    yield f"Drains {_drains(cost)}, and evicts {_count(len(cost.evictions), 'pod')}."
+    if blocking:
+        yield f"{_count(blocking, 'pod')} would block that."

@@ -1,0 +1,140 @@
+"""Which operands' pods would restart, start or stop."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from math import inf
+from typing import Literal
+
+from gpuop.decide.changes.plan import ObjectChange, PodChange
+from gpuop.decide.changes.rollout import Rollout
+from gpuop.decide.health import _is_tolerated
+from gpuop.decide.upgrade.snapshot import Snapshot
+from gpuop.model import names
+from gpuop.model.driver_policy import UpgradePolicy
+from gpuop.model.names import Manifest
+from gpuop.model.nodes import Node
+from gpuop.model.pods import Pod, PodState
+from gpuop.model.selectors import admits
+from gpuop.operands.stack import OPERANDS
+
+_Fate = tuple[Literal["restart", "start", "stop", "keep"], str]
+_ROLLS: _Fate = "restart", "rolling update"
+_MOVES: _Fate = "restart", "moves to another DaemonSet"
+_NEW_DRIVER: _Fate = "restart", "new driver"
+_AFTER_THE_DRIVER: _Fate = "restart", "after the driver"
+_REVALIDATES: _Fate = "restart", "validates the node again"
+_KEEPS: _Fate = "keep", "changes when the pod is next deleted"
+_ANY_POLICY = UpgradePolicy()
+_ACTIONS = ("stop", "restart", "start", "keep")
+
+
+def _operand(daemonset: Manifest) -> str:
+    return str(daemonset["metadata"]["labels"][names.OPERAND])
+
+
+def _runs_on(daemonset: Manifest, node: Node, is_there: bool) -> bool:
+    pod = daemonset["spec"]["template"]["spec"]
+    return (
+        pod.get("nodeSelector", {}).items() <= node.labels.items()
+        and ("affinity" not in pod or admits(pod["affinity"], node.name, node.labels.get))
+        and all(
+            (is_there and taint.effect != "NoExecute") or _is_tolerated(taint, pod.get("tolerations", ()))
+            for taint in node.taints
+        )
+    )
+
+
+def assumed_pods(node: Node, daemonsets: Iterable[Manifest]) -> list[Pod]:
+    """For a reader who may not list pods: each DaemonSet has a working pod of its present template."""
+    return [
+        replace(
+            Pod.from_manifest(each["spec"]["template"]),
+            node=node.name,
+            daemonset=each["metadata"]["name"],
+            state=PodState.READY,
+            running_since=1,
+        )
+        for each in daemonsets
+        if _runs_on(each, node, is_there=False)
+    ]
+
+
+class PodFates:
+    def __init__(
+        self,
+        before: Mapping[str, Manifest],
+        after: Mapping[str, Manifest],
+        changes: Iterable[ObjectChange],
+        rollout: Rollout,
+    ) -> None:
+        """`before` and `after` are the DaemonSets."""
+        self._before, self._after, self._rollout = before, after, rollout
+        self._drained = {name for wave in rollout.waves for name in wave}
+        updates = [each for each in changes if (each.action, each.kind) == ("update", "DaemonSet")]
+        self._updated = {each.name for each in updates}
+        self._retemplated = {e.name for e in updates if any(f.path.startswith("spec.template.") for f in e.fields)}
+
+    def of(
+        self, before: Mapping[str, Node], after: Mapping[str, Node], pods: Mapping[str, Sequence[Pod]]
+    ) -> list[PodChange]:
+        nodes, behind = defaultdict[tuple[str, _Fate], list[str]](list), self._behind(pods.values())
+        for name in sorted(after):
+            for operand, fate in self._on(before.get(name), after[name], pods.get(name, ()), behind):
+                nodes[operand, fate].append(name)
+        turn = {operand: index for index, operand in enumerate(OPERANDS)}
+        ordered = sorted(nodes, key=lambda key: (_ACTIONS.index(key[1][0]), turn.get(key[0], inf), key))
+        return [PodChange(fate[0], operand, fate[1], nodes[operand, fate]) for operand, fate in ordered]
+
+    def _behind(self, pods: Iterable[Sequence[Pod]]) -> set[str]:
+        """The UIDs of the pods that OnDelete has left at an older template, and that a rolling update would replace."""
+        lagging = {name: self._before[name].get("status", {}) for name in self._updated - self._retemplated}
+        lagging = {name: status for name, status in lagging.items() if _rolls(self._after[name])}
+        found = sorted((pod for each in pods for pod in each if pod.daemonset in lagging), key=lambda pod: pod.created)
+        # A DaemonSet's status does not name its revision, but its youngest pod has it if any has.
+        current = {pod.daemonset: pod.revision for pod in found if lagging[pod.daemonset].get("updatedNumberScheduled")}
+        return {pod.uid for pod in found if pod.revision != current.get(pod.daemonset)}
+
+    def _on(
+        self, before: Node | None, after: Node, pods: Sequence[Pod], behind: Collection[str]
+    ) -> Iterator[tuple[str, _Fate]]:
+        running = {pod.operand: pod for pod in pods if pod.daemonset in self._before and not pod.is_ending}
+        # One that should run already and does not is no doing of this change.
+        had = {name for name, each in self._before.items() if before and _runs_on(each, before, is_there=False)}
+        present = {pod.daemonset for pod in running.values()}
+        gets = {_operand(each): name for name, each in self._after.items() if _runs_on(each, after, name in present)}
+        holders = _holding_the_drivers_files(after, pods) if after.name in self._rollout.new_drivers else ()
+        for operand in running.keys() | gets.keys():
+            pod, name = running.get(operand), gets.get(operand)
+            if pod is None:
+                if name not in had:
+                    yield operand, ("start", "")
+            elif name is None:
+                yield operand, ("stop", "")
+            elif fate := self._fate(pod, name, pod.uid in behind, operand in holders):
+                yield operand, fate
+
+    def _fate(self, pod: Pod, daemonset: str, is_behind: bool, holds_files: bool) -> _Fate | None:
+        is_retemplated = daemonset in self._retemplated
+        if pod.operand == "driver" and pod.node in self._rollout.new_drivers:
+            return _NEW_DRIVER
+        if daemonset != pod.daemonset:
+            return _MOVES
+        if is_behind or (is_retemplated and _rolls(self._after[daemonset])):
+            return _ROLLS
+        if holds_files:
+            return _AFTER_THE_DRIVER
+        if pod.operand == "validator" and pod.node in self._drained:
+            return _REVALIDATES
+        return _KEEPS if is_retemplated else None
+
+
+def _rolls(daemonset: Manifest) -> bool:
+    return bool(daemonset["spec"]["updateStrategy"]["type"] == "RollingUpdate")
+
+
+def _holding_the_drivers_files(node: Node, pods: Sequence[Pod]) -> set[str]:
+    pool = node.labels.get(names.DRIVER_POOL, "")
+    newest = Pod(node.name, "", PodState.READY, operand="driver", pool=pool, created=inf, accepted=inf)
+    then = Snapshot(node, _ANY_POLICY, None, [newest, *pods], 0)
+    return {pod.operand for pod in then.operands_of_an_older_driver}

@@ -1,0 +1,50 @@
+"""The users' pods on the nodes that an upgrade concerns, and their disruption budgets."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from gpuop.controller.tenants import Tenants
+from gpuop.decide.changes.evictions import Budget, Resident
+from gpuop.kube.client import Client, Object
+from gpuop.kube.errors import ApiError
+from gpuop.kube.resources import DISRUPTION_BUDGETS, PODS, RESOURCE_CLAIMS, Resource
+from gpuop.model.policy import PolicySpec
+from gpuop.model.tenants import Tenant
+
+
+class Residents(Tenants):
+    """One list serves all the nodes, where the operator lists each node's pods as its turn comes."""
+
+    def __init__(self, client: Client, namespace: str) -> None:
+        super().__init__(client, namespace, lambda _: None)
+        self.by_node = defaultdict[str, list[Resident]](list)
+        self.unseen: set[str] = set()
+
+    async def load(self, nodes: Collection[str], spec: PolicySpec) -> None:
+        classes = (spec.operator.runtime_class, "nvidia-cdi", "nvidia-legacy")
+        try:
+            async for page in self._client.pages(PODS, fieldSelector="status.phase!=Succeeded,status.phase!=Failed"):
+                for pod in (each for each in page["items"] if each["spec"].get("nodeName") in nodes):
+                    if tenant := Tenant.of(pod, self._namespace, classes, await self._may_hold_a_claim(pod)):
+                        self.by_node[pod["spec"]["nodeName"]].append(Resident.of(tenant, pod))
+        except ApiError as error:
+            self._note(error, PODS)
+
+    async def budgets(self) -> list[Budget]:
+        try:
+            return [budget for budget in map(Budget.of, await self._client.list_all(DISRUPTION_BUDGETS)) if budget]
+        except ApiError as error:
+            self._note(error, DISRUPTION_BUDGETS)
+            return []
+
+    async def _may_hold_a_claim(self, pod: Object) -> bool:
+        try:
+            return await self._has_gpu_claim(pod)
+        except ApiError as error:
+            self._note(error, RESOURCE_CLAIMS[0])
+            return True
+
+    def _note(self, error: ApiError, resource: Resource) -> None:
+        if error.status != 403:
+            raise error
+        self.unseen.add(resource.plural)
