@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gpuop.cli import adopt, completion, crds, demo, images, operator, plan, render, sandbox, status, uninstall
+from gpuop.cli import adopt, completion, crds, demo, doctor, images, operator, plan, render, sandbox, status, uninstall
 from gpuop.cli.terminal import fail
 from gpuop.model.problems import BadInput
 
@@ -34,6 +34,7 @@ for command in (
     crds.crds,
     render.render,
     images.images,
+    doctor.doctor,
     adopt.adopt,
     uninstall.uninstall,
     demo.demo,

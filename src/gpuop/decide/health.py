@@ -1,6 +1,6 @@
 """Whether a GPU node has the pods that it should have, and if not, the first thing in the way."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -64,6 +64,27 @@ class NodeHealth:
         return all(problem.warning for problem in self.problems)
 
 
+Slot = tuple[Workload, Pod | None, Mapping[str, str]]
+"""A DaemonSet that should run on a node, its pod there, and the labels that pause it."""
+
+
+def slots_on(node: Node, plan: NodePlan, workloads: Sequence[Workload], pods: Iterable[Pod]) -> Iterator[Slot]:
+    # While a pod is being replaced there are two; the ready one counts.
+    by_daemonset = {pod.daemonset: pod for pod in sorted(pods, key=lambda pod: pod.state == PodState.READY)}
+    for workload in workloads:
+        values = {key: plan.label(node, key) or "" for key in workload.node_selector}
+        paused = {key: value for key, value in values.items() if "paused-" in value}
+        if any(values[key] != value and key not in paused for key, value in workload.node_selector.items()):
+            continue
+        if not workload.affinity or admits(workload.affinity, node.name, partial(plan.label, node)):
+            yield workload, by_daemonset.get(workload.name), paused
+
+
+def problem_in(node: Node, slot: Slot) -> Problem | None:
+    fault = _fault(node, *slot)
+    return fault[1] if fault else None
+
+
 def assess(
     node: Node,
     plan: NodePlan,
@@ -76,17 +97,8 @@ def assess(
 
     `configs` are the problems of the configs that it asks for. They hide no other, nor does a ready pod hide them.
     """
-    # While a pod is being replaced there are two; the ready one counts.
-    by_daemonset = {pod.daemonset: pod for pod in sorted(pods, key=lambda pod: pod.state == PodState.READY)}
     desired, ready, faults = [], [], list[tuple[int, Problem]]()
-    for workload in workloads:
-        values = {key: plan.label(node, key) or "" for key in workload.node_selector}
-        paused = {key: value for key, value in values.items() if "paused-" in value}
-        if any(values[key] != value and key not in paused for key, value in workload.node_selector.items()):
-            continue
-        if workload.affinity and not admits(workload.affinity, node.name, partial(plan.label, node)):
-            continue
-        pod = by_daemonset.get(workload.name)
+    for workload, pod, paused in slots_on(node, plan, workloads, pods):
         desired.append(workload.name)
         if pod and pod.state == PodState.READY:
             ready.append(workload.name)
@@ -184,18 +196,21 @@ def _fault(node: Node, workload: Workload, pod: Pod | None, paused: Mapping[str,
 def _absence(node: Node, workload: Workload) -> tuple[int, Problem]:
     if workload.withheld:
         return _BROKEN, workload.withheld[0]
-    for taint in node.taints:
-        if not _is_tolerated(taint, workload.tolerations):
-            return _BROKEN, Problem(
-                "TaintNotTolerated",
-                f"The operands do not tolerate the node's taint {taint}.",
-                "Add a toleration to spec.daemonsets.tolerations, or remove the taint.",
-            )
+    if taints := untolerated(node, workload):
+        return _BROKEN, Problem(
+            "TaintNotTolerated",
+            f"The operands do not tolerate the node's taint {taints[0]}.",
+            "Add a toleration to spec.daemonsets.tolerations, or remove the taint.",
+        )
     return _WAITING, Problem(
         "PodMissing",
         f"{workload.name} has no pod on the node.",
         f"If it stays so: kubectl -n {workload.namespace} describe daemonset {workload.name}",
     )
+
+
+def untolerated(node: Node, workload: Workload) -> list[Taint]:
+    return [taint for taint in node.taints if not _is_tolerated(taint, workload.tolerations)]
 
 
 def _is_tolerated(taint: Taint, tolerations: Sequence[Manifest]) -> bool:

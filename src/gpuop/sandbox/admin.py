@@ -11,7 +11,7 @@ from gpuop.kube.client import Client
 from gpuop.model.names import Manifest
 from gpuop.sandbox.errors import SandboxError
 from gpuop.sandbox.layout import Layout
-from gpuop.sandbox.nodes import FAULT, LOG
+from gpuop.sandbox.nodes import FAULT, LOG, OFFERS
 
 T = TypeVar("T")
 
@@ -67,12 +67,16 @@ class Admin:
         return str(answer["status"]["token"])
 
     def set_fault(self, node: str, fault: str | None, app: str = "all") -> None:
-        """`unready`, `unpullable`, `crashing`, `slow:SECONDS`, or None to mend it."""
+        """`unready`, `unpullable`, `crashing`, `slow:SECONDS`, another from docs/sandbox.md, or None to mend it."""
         self.patch("Node", node, {"metadata": {"annotations": {FAULT + app: fault}}})
 
     def set_log(self, node: str, container: str, text: str | None) -> None:
         """What every container of that name has printed on the node."""
         self.patch("Node", node, {"metadata": {"annotations": {LOG + container: text}}})
+
+    def set_offers(self, node: str, offers: str | None) -> None:
+        """Such as `nvidia.com/gpu.shared=32`, or `nvidia.com/gpu=7/8` for one unhealthy GPU."""
+        self.patch("Node", node, {"metadata": {"annotations": {OFFERS: offers}}})
 
     def _placed(self, manifest: Manifest) -> Manifest:
         if not _KINDS[manifest["kind"]].namespaced:

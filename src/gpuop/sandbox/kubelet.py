@@ -1,27 +1,29 @@
 """One simulated kubelet for all nodes. It runs no container: it reports what a real one would."""
 
 import asyncio
+import re
 import time
 from collections import defaultdict
-from datetime import UTC, datetime
 
 from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError
 from gpuop.kube.queue import WorkQueue
-from gpuop.kube.resources import NODES, PODS
-from gpuop.model.names import TIME_FORMAT, Manifest
+from gpuop.kube.resources import BY_KIND, EVENTS, NODES, PODS
+from gpuop.model.names import GPU_RESOURCES, Manifest
 from gpuop.sandbox.layout import Layout
 from gpuop.sandbox.log_server import ADDRESS, NoLog, serve_logs
-from gpuop.sandbox.nodes import FAULT, LOG, simulated_node
+from gpuop.sandbox.nodes import FAULT, LOG, OFFERS, simulated_node
+from gpuop.sandbox.pod_status import State, pod_event, pod_status, references
 
 GPUS_A_NODE = "8"
+# From 1000 on, the API server would write a count in another form.
+_OFFER = re.compile(r"(nvidia\.com/(?:gpu|mig-)[-.\w]*)=(0|[1-9]\d?\d?)(?:/([1-9]\d?\d?))?\b")
 # The pod that each of the operands' init containers waits for, where the node has such a pod.
 _WAITS_FOR = {
     "driver-validation": "nvidia-driver-daemonset",
     "toolkit-validation": "nvidia-container-toolkit-daemonset",
 }
-_WAITING_REASON = {"unpullable": "ImagePullBackOff", "crashing": "CrashLoopBackOff"}
 
 
 class SimulatedKubelet:
@@ -84,23 +86,39 @@ class SimulatedKubelet:
         if "deletionTimestamp" in metadata or (node is None and self._nodes.synced.is_set()):
             await self._client.delete(PODS, pod, gracePeriodSeconds=0)
         elif node and pod["status"].get("phase") not in ("Succeeded", "Failed"):
-            state = self._state(name, node, key, pod)
-            if pod["status"].get("message") != f"simulated: {state}":
-                patch = {"status": _pod_status(pod, state)}
+            state = await self._lack(name, node, pod) or self._state(name, node, key, pod)
+            if pod["status"].get("message") != str(state):
+                if event := pod_event(pod, state):
+                    await self._client.create(EVENTS, event)
+                patch = {"status": pod_status(pod, state)}
                 self._pods.note(
                     await self._client.patch(PODS, metadata["name"], patch, metadata["namespace"], "status")
                 )
 
-    def _state(self, name: str, node: Manifest, key: str, pod: Manifest) -> str:
-        faults = node["faults"]
-        fault, _, seconds = faults.get(_app(pod), faults.get("all", "")).partition(":")
+    async def _lack(self, name: str, node: Manifest, pod: Manifest) -> State | None:
+        """Only on request, since it costs a read for each pod, and most examples name Secrets that they lack."""
+        for kind, wanted, state in references(pod) if _fault(node, pod)[0] == "strict" and not _is_ready(pod) else ():
+            if not await self._client.get(BY_KIND[kind], wanted, pod["metadata"]["namespace"]):
+                self._queue.add_after(name, 0.5)
+                return state
+        return None
+
+    def _state(self, name: str, node: Manifest, key: str, pod: Manifest) -> State:
+        fault, detail = _fault(node, pod)
+        if fault == "no-handler" and pod["spec"].get("runtimeClassName") and not _is_ready(pod):
+            return State(fault)
+        state = self._progress(name, node, key, pod)
+        return State(state, detail if state == fault and state != "unpullable" else "")
+
+    def _progress(self, name: str, node: Manifest, key: str, pod: Manifest) -> str:
+        fault, seconds = _fault(node, pod)
         images = " ".join(each["image"] for each in pod["spec"]["containers"])
         if "unpullable" in images:
             return "unpullable"
         if "crashing" in images and pod["spec"]["restartPolicy"] != "Never":
             return "crashing"
-        if fault in ("unready", *_WAITING_REASON):
-            return str(fault)
+        if fault in ("unready", "unpullable", "crashing"):
+            return fault
         if _is_ready(pod):
             return "ready"
         if fault == "slow" and (left := self._pods_on[name][key] + float(seconds or 5) - time.monotonic()) > 0:
@@ -120,10 +138,11 @@ class SimulatedKubelet:
         status: Manifest = {}
         if not node["has_conditions"]:
             status = {k: v for k, v in simulated_node(name)["status"].items() if k != "nodeInfo"}
-        elif node["gpus"] != (
-            gpus := GPUS_A_NODE if "nvidia-device-plugin-daemonset" in self._ready_apps(name) else "0"
-        ):
-            status = {section: {"nvidia.com/gpu": gpus} for section in ("capacity", "allocatable")}
+        else:
+            offers = node["offers"] if "nvidia-device-plugin-daemonset" in self._ready_apps(name) else {}
+            if node["gpus"] != (gpus := dict.fromkeys(node["gpus"], ("0", "0")) | offers):
+                sections = enumerate(("allocatable", "capacity"))
+                status = {section: {key: counts[at] for key, counts in gpus.items()} for at, section in sections}
         # A healthy node gets its endpoint with its GPUs, which saves a write for each of thousands.
         if status or (self._endpoint and not node["has_endpoint"] and (node["faults"] or node["logs"])):
             patch = {"status": status | self._endpoint}
@@ -140,8 +159,22 @@ def _node_facts(node: Manifest) -> Manifest:
         "has_conditions": bool(status.get("conditions")),
         # A node that is in no driver pool is taken to have a driver on its host.
         "has_driver": "gpuop.io/driver-pool" not in metadata.get("labels", {}),
-        "gpus": status.get("capacity", {}).get("nvidia.com/gpu", "0"),
+        # Both hold the healthy devices of each resource, and all of them.
+        "gpus": {
+            key: (status.get("allocatable", {}).get(key, "0"), count)
+            for key, count in status.get("capacity", {}).items()
+            if key.startswith(GPU_RESOURCES)
+        },
+        "offers": {
+            key: (healthy, count or healthy)
+            for key, healthy, count in _OFFER.findall(annotations.get(OFFERS, f"nvidia.com/gpu={GPUS_A_NODE}"))
+        },
     }
+
+
+def _fault(node: Manifest, pod: Manifest) -> tuple[str, str]:
+    fault, _, detail = node["faults"].get(_app(pod), node["faults"].get("all", "")).partition(":")
+    return fault, detail
 
 
 def _app(pod: Manifest) -> str:
@@ -152,32 +185,3 @@ def _app(pod: Manifest) -> str:
 
 def _is_ready(pod: Manifest) -> bool:
     return bool(pod["status"].get("message") == "simulated: ready" and "deletionTimestamp" not in pod["metadata"])
-
-
-def _pod_status(pod: Manifest, state: str) -> Manifest:
-    now, ready, running = (datetime.now(UTC).strftime(TIME_FORMAT), state == "ready", state in ("ready", "unready"))
-    waiting = {"waiting": {"reason": _WAITING_REASON.get(state, "PodInitializing")}}
-    named = [each for each in pod["spec"]["containers"] if state == "unpullable" and state in each["image"]]
-    containers = [
-        {
-            "name": container["name"],
-            "image": container["image"],
-            "imageID": "" if state in ("starting", "unpullable") else "simulated",
-            "ready": ready,
-            "started": ready,
-            "restartCount": 11 * (state == "crashing"),
-            "state": {"running": {"startedAt": now}} if running else waiting,
-        }
-        for container in named or pod["spec"]["containers"]
-    ]
-    conditions = {"PodScheduled": True, "Initialized": state != "starting", "ContainersReady": ready, "Ready": ready}
-    is_job = any(owner["kind"] == "Job" for owner in pod["metadata"].get("ownerReferences", ()))
-    return {
-        "phase": "Succeeded" if is_job and ready else "Running" if running or state == "crashing" else "Pending",
-        "message": f"simulated: {state}",
-        "startTime": pod["status"].get("startTime", now),
-        "conditions": [
-            {"type": kind, "status": str(holds), "lastTransitionTime": now} for kind, holds in conditions.items()
-        ],
-        "containerStatuses": containers,
-    }

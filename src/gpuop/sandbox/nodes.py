@@ -8,6 +8,8 @@ FAULT = "faults.sandbox.gpuop.io/"
 """A node annotation with this prefix and a pod's `app` label, or `all`, makes those pods misbehave."""
 LOG = "logs.sandbox.gpuop.io/"
 """A node annotation with this prefix and a container's name holds what that container has printed on the node."""
+OFFERS = "sandbox.gpuop.io/offers"
+"""A node annotation with what its device plugin offers, such as `nvidia.com/gpu=7/8` for one unhealthy GPU."""
 
 
 def simulated_node(

@@ -1,0 +1,136 @@
+"""The failures of a driver pod that can be told from its log."""
+
+import re
+from dataclasses import dataclass
+
+from gpuop.decide.diagnosis.findings import Finding, Link
+from gpuop.model import names
+
+_HOST_DRIVER = f"install the driver on the host and label the node {names.DEPLOY}driver=false"
+_LONGEST_LINE = 2000
+# The package managers' complaints before one of these were survived. On RHEL, some repositories always fail.
+_PROGRESS = re.compile(
+    r"Installing Linux kernel (headers|module files)|Generating Linux kernel version string"
+    r"|(Compiling|Installing|Loading) NVIDIA driver kernel modules"
+)
+
+
+@dataclass(frozen=True)
+class _Sign:
+    reason: str
+    patterns: tuple[str, ...]
+    """The most telling first."""
+    cause: str
+    cure: str
+    commands: tuple[str, ...] = ()
+
+
+# In order of precedence: without its repositories a driver finds no headers either. The installer's general advice
+# after any failure to load names nouveau and signatures, so neither word alone is a sign.
+_SIGNS = (
+    _Sign(
+        "SecureBoot",
+        (
+            r"Key was rejected by service|Required key not available",
+            r"Loading of (unsigned module|module with unavailable key) is rejected",
+            r"unsigned module loading is restricted|not signed by a key",
+            r"(could not insert '?nvidia'?|Kernel module load error): Operation not permitted",
+        ),
+        "The kernel refuses the driver's module for its signature, as it does under Secure Boot.",
+        "Turn Secure Boot off in the node's firmware, or use signed modules: set spec.driver.usePrecompiled, or "
+        f"{_HOST_DRIVER}. On the node, mokutil --sb-state shows whether it is on.",
+    ),
+    _Sign(
+        "GpuBoundToVfio",
+        (r"NVRM: GPU \S+ is already bound to vfio",),
+        "The GPU is bound to vfio-pci, so the driver cannot have it.",
+        "Remove vfio-pci.ids from the node's kernel arguments and /etc/modprobe.d, and reboot it.",
+    ),
+    _Sign(
+        "NouveauLoaded",
+        (
+            r"(?i)failed to unload nouveau|Module nouveau is in use|Nouveau kernel driver is currently in use",
+            r"NVRM: GPU \S+ is already bound to nouveau",
+            r"NVRM: (This can occur when a driver such as:? )?nouveau, rivafb",
+        ),
+        "The nouveau driver holds the GPU, so NVIDIA's cannot load.",
+        "On the node, put the line 'blacklist nouveau' in /etc/modprobe.d/nouveau.conf, run update-initramfs -u or "
+        "dracut --force, and reboot.",
+    ),
+    _Sign(
+        "GpuHeldByAnotherDriver",
+        (r"NVRM: The NVIDIA probe routine was not called",),
+        "Another kernel driver, usually nouveau, holds the GPU.",
+        "On the node, lspci -k -d 10de: names it. Blacklist it in /etc/modprobe.d, rebuild the initramfs, and reboot.",
+    ),
+    _Sign(
+        "RepositoryUntrusted",
+        (r"Certificate verification failed|Curl error \(60\)|SSL certificate problem",),
+        "The driver container does not trust the certificate of its package repository or proxy.",
+        "Put the authority's certificate in a ConfigMap, and name that in spec.driver.certConfig.name.",
+    ),
+    _Sign(
+        "RepositoryUnreachable",
+        (
+            r"[WE]: Failed to fetch |Curl error \(\d+\)|Temporary failure resolving|Could not resolve host",
+            r"Failed to download metadata for repo|Download \(curl\) error|Repository '.*' is invalid",
+            r"Could not connect to \S+:\d+|Unable to connect to \S+:http",
+            r"Failed to update package cache|failed to reach RHEL package repositories",
+            r"failed to update the dnf metadata",
+        ),
+        "The driver container cannot reach its package repositories.",
+        "Set http_proxy and https_proxy in spec.driver.env, or name a ConfigMap with your mirror in "
+        "spec.driver.repoConfig.name, or set spec.driver.usePrecompiled.",
+    ),
+    _Sign(
+        "SubscriptionMissing",
+        (r"RHEL entitlement may be improperly deployed",),
+        "The driver container has no Red Hat subscription to install packages with.",
+        "Register the node with subscription-manager, or name a ConfigMap with your mirror in "
+        "spec.driver.repoConfig.name.",
+    ),
+    _Sign(
+        "KernelHeadersMissing",
+        (
+            r"Unable to locate package linux-(headers|image|modules)|Package '?linux-headers\S* has no installation",
+            r"(Unable to find a match:|No match for argument:|No provider of) '?kernel-",
+            r"Could not resolve Linux kernel version|Unable to find the kernel source tree",
+        ),
+        "The package repositories have no headers for the node's kernel, {kernel}.",
+        "Boot a kernel that the distribution still publishes, or name a ConfigMap with a repository that has these "
+        "headers in spec.driver.repoConfig.name.",
+    ),
+    _Sign(
+        "DriverInUse",
+        (r"Could not unload NVIDIA driver kernel modules|[Ff]ailed to unload (the )?(NVIDIA |GPU )?driver",),
+        "The old driver cannot be unloaded, because something still has a GPU open.",
+        "On the node, fuser -v /dev/nvidia* names the processes. If they are pods, empty the node:",
+        ("kubectl drain NODE --ignore-daemonsets", "kubectl uncordon NODE"),
+    ),
+)
+
+
+def lines_of(log: str) -> list[str]:
+    """Without the shell's trace, which quotes messages that may never be printed."""
+    lines = (line[:_LONGEST_LINE].strip() for line in log.splitlines())
+    return [line for line in lines if line and not re.match(r"\++ ", line)]
+
+
+def driver_failure(lines: list[str], kernel: str) -> tuple[Finding, str] | None:
+    """With the line that shows it."""
+    begin = max((at for at, line in enumerate(lines) if _PROGRESS.search(line)), default=0)
+    for sign in _SIGNS:
+        for pattern in sign.patterns:
+            if line := next((each for each in lines[begin:] if re.search(pattern, each)), None):
+                return Finding(
+                    Link.DRIVER, sign.reason, sign.cause.format(kernel=kernel), sign.cure, sign.commands
+                ), line
+    return None
+
+
+def last_complaint(lines: list[str]) -> str:
+    """The last line that sounds like an error, or else the last."""
+    errors = (
+        line for line in reversed(lines[-50:]) if re.search(r"(?i)error|fatal|fail|cannot|could not|^E\d{4} ", line)
+    )
+    return next(errors, lines[-1] if lines else "")

@@ -1,0 +1,90 @@
+"""What a node's labels keep from it: discovery that is silent, an opt-out, or a pause."""
+
+import re
+
+from gpuop.decide.diagnosis.findings import Clue, Finding, Link
+from gpuop.decide.diagnosis.scene import Patient, Scene
+from gpuop.model import names
+from gpuop.model.nodes import Node
+
+_SOURCE = "label of the node"
+_GPU_HINT = re.compile(r"nvidia|accelerator|(^|[-./_])gpu")
+_BUILTIN = """kubectl patch clusterpolicy {} --type merge -p '{{"spec": {{"discovery": {{"builtin": true}}}}}}'"""
+
+
+def should_be_discovered(scene: Scene, node: Node) -> bool:
+    """Discovery often stays off control planes and tainted nodes, where that is no fault unless they have GPUs."""
+    if node.labels.get("kubernetes.io/os", "linux") != "linux" or node.labels.get(names.GPU_PRESENT) == "false":
+        return False
+    if any(_GPU_HINT.search(key) for key in (*node.labels, *(taint.key for taint in node.taints))):
+        return True
+    is_special = node.taints or "node-role.kubernetes.io/control-plane" in node.labels
+    return scene.expects_discovery and node.ready and not is_special
+
+
+def undiscovered(scene: Scene) -> Finding:
+    cause = "The node has no labels from Node Feature Discovery, so its GPUs cannot be found."
+    clue = Clue("labels of the node", f"none begins with {names.NFD}pci-")
+    if scene.spec.discovery.builtin:
+        command = scene.kubectl(f"logs -l {names.OPERAND}=discovery --prefix")
+        return Finding(Link.DISCOVERY, "DiscoveryMissing", cause, "See why our own is silent:", (command,), (clue,))
+    cure = "If the cluster has NFD, let its worker run on the node. Otherwise turn on our own:"
+    return Finding(Link.DISCOVERY, "DiscoveryMissing", cause, cure, (_BUILTIN.format(scene.policy),), (clue,))
+
+
+def without_gpu(node: Node) -> Finding:
+    devices = [key.removeprefix(names.NFD) for key in node.labels if key.startswith(f"{names.NFD}pci-")]
+    return Finding(
+        Link.DISCOVERY,
+        "NoGpu",
+        "Discovery shows no NVIDIA GPU on the node.",
+        "If lspci -d 10de: shows one there, have NFD include vendor in its deviceLabelFields.",
+        evidence=(Clue.quoting("PCI labels of the node", ", ".join(devices) or "none"),),
+    )
+
+
+def opt_out(patient: Patient, *operands: str) -> Finding | None:
+    """For the caller to use where the node's GPUs are not on offer. Otherwise the user has supplied that part."""
+    for key in (names.DEPLOY + each for each in operands):
+        value = patient.node.labels.get(key) or "true"
+        if value == "false" or (key != names.DEPLOY_OPERANDS and value != "true" and "paused-" not in value):
+            what = "all operands" if key == names.DEPLOY_OPERANDS else f"the {key.removeprefix(names.DEPLOY)}"
+            return Finding(
+                Link.LABELS,
+                "OptedOut",
+                f"A label keeps {what} off the node, and nothing there takes over.",
+                "Unless that is meant, remove the label:",
+                (f"kubectl label node NODE {key}-",),
+                (Clue(_SOURCE, f"{key}={value}"),),
+            )
+    return None
+
+
+def unselected(scene: Scene, patient: Patient) -> Finding:
+    selector, node = scene.spec.daemonsets.node_selector, patient.node
+    lacks = " ".join(f"{key}={value}" for key, value in selector.items() if patient.plan.label(node, key) != value)
+    return Finding(
+        Link.LABELS,
+        "NotSelected",
+        "The node has a GPU, but spec.daemonsets.nodeSelector leaves it out.",
+        "Unless that is meant, label it:",
+        (f"kubectl label --overwrite node NODE {lacks}",),
+        (Clue("labels that the node lacks", lacks),),
+        warning=not patient.is_named,
+    )
+
+
+def left_paused(node: Node) -> Finding:
+    paused = {
+        key: value for key, value in sorted(node.labels.items()) if key.startswith(names.DEPLOY) and "paused-" in value
+    }
+    # The managers replace `true`, and append to any other value.
+    restored = " ".join(f"{key}={value.partition('paused-')[0].rstrip('_') or 'true'}" for key, value in paused.items())
+    return Finding(
+        Link.LABELS,
+        "OperandPaused",
+        "Operands are still paused by labels, though no change of driver or MIG layout is under way.",
+        "Take the pause back:",
+        (f"kubectl label --overwrite node NODE {restored}",),
+        (Clue(_SOURCE, " ".join(f"{key}={value}" for key, value in paused.items())),),
+    )

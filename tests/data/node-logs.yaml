@@ -1,0 +1,71 @@
+# What NVIDIA's containers print as they fail. The messages are those of the driver container's script, the driver
+# manager, nvidia-installer, apt, dnf, modprobe, the kernel, the device plugin and the MIG manager; the rest is made up.
+apt-unreachable: |
+  Starting installation of NVIDIA driver version 580.95.05 for Linux kernel version 6.8.0-59-generic
+  Updating the package cache...
+  W: Failed to fetch http://archive.ubuntu.com/ubuntu/dists/noble/InRelease  Could not connect to http://jo:hunter2@proxy.example:3128
+  W: Some index files failed to download. They have been ignored, or old ones used instead.
+  Resolving Linux kernel version...
+  Could not resolve Linux kernel version
+  Stopping NVIDIA persistence daemon...
+  Unloading NVIDIA driver kernel modules...
+dnf-unreachable: |
+  + echo 'Updating the package cache...'
+  Updating the package cache...
+  + yum -q makecache
+  Error: Failed to download metadata for repo 'rhel-8-for-x86_64-appstream-rpms': Cannot download repomd.xml: Cannot download repodata/repomd.xml: All mirrors were tried
+  FATAL: failed to reach RHEL package repositories.  Ensure that the cluster can access the proper networks.
+apt-no-headers: |
+  Updating the package cache...
+  Resolving Linux kernel version...
+  Could not resolve Linux kernel version
+  Stopping NVIDIA persistence daemon...
+dnf-no-headers-after-an-optional-repository-failed: |
+  + dnf makecache --releasever=9.4
+  Error: Failed to download metadata for repo 'rhel-9-for-x86_64-baseos-eus-rpms': Cannot download repomd.xml
+  + dnf config-manager --set-disabled rhel-9-for-x86_64-baseos-eus-rpms
+  Installing Linux kernel headers...
+  + dnf -q -y --releasever=9.4 install kernel-headers-5.14.0-427.13.1.el9_4.x86_64
+  Error: Unable to find a match: kernel-headers-5.14.0-427.13.1.el9_4.x86_64
+secure-boot-installer: |
+  W: Failed to fetch http://security.ubuntu.com/ubuntu/dists/noble-security/InRelease  Temporary failure resolving 'security.ubuntu.com'
+  Installing Linux kernel headers...
+  Kernel module compilation complete.
+  ERROR: Unable to load the kernel module 'nvidia.ko'.  This happens most frequently when [...] another driver, such as nouveau, is present [...]
+  Kernel module load error: Key was rejected by service
+  Kernel messages:
+  [  212.402931] Loading of unsigned module is rejected
+secure-boot-modprobe: |
+  Loading NVIDIA driver kernel modules...
+  + modprobe nvidia
+  modprobe: ERROR: could not insert 'nvidia': Required key not available
+nouveau-manager: |
+  time="2026-01-01T10:00:00Z" level=info msg="Unloading nouveau driver"
+  time="2026-01-01T10:00:00Z" level=fatal msg="failed to unload nouveau driver: resource temporarily unavailable"
+nouveau-installer: |
+  Installing NVIDIA driver kernel modules...
+  Kernel module load error: No such device
+  Kernel messages:
+  [   88.976351] NVRM: The NVIDIA probe routine was not called for 8 device(s).
+  [   88.977053] NVRM: This can occur when a driver such as:
+  NVRM: nouveau, rivafb, nvidiafb or rivatv
+vfio: |
+  Kernel module load error: No such device
+  [   88.976351] NVRM: GPU 0000:3b:00.0 is already bound to vfio-pci.
+  [   88.976351] NVRM: The NVIDIA probe routine was not called for 1 device(s).
+  NVRM: nouveau, rivafb, nvidiafb or rivatv
+only-general-advice: |
+  Unable to determine if Secure Boot is enabled: No such file or directory
+  [   12.100000] nvidia: module verification failed: signature and/or required key missing - tainting kernel
+  ERROR: Unable to load the kernel module 'nvidia.ko'.  This happens most frequently when [...] another driver, such as nouveau, is present [...]
+  Stopping NVIDIA persistence daemon...
+xid: |
+  I0101 10:00:00.000000       1 main.go:280] Starting Plugins.
+  I0101 11:00:00.000000       1 health.go:169] XidCriticalError: Xid=79 on Device=GPU-5f1a0c52-0000-0000-0000-000000000003; marking device as unhealthy.
+  I0101 11:00:00.000001       1 server.go:279] 'nvidia.com/gpu' device marked unhealthy: GPU-5f1a0c52-0000-0000-0000-000000000003
+mps: |
+  E0101 10:00:00.000000       1 main.go:409] Failed to start plugin: error waiting for MPS daemon: error checking MPS daemon health: failed to send command to MPS daemon: exit status 1
+  I0101 10:00:00.000001       1 main.go:302] Failed to start one or more plugins. Retrying in 30s...
+mig: |
+  time="2026-01-01T10:00:00Z" level=fatal msg="Error applying MIG configuration with hooks: error setting MIGConfig: error clearing MigConfig: error destroying Compute instance for profile '(0, 0)': In use by another client"
+  time="2026-01-01T10:00:01Z" level=error msg="Error: failed to apply MIG configuration: exit status 1"
