@@ -34,6 +34,12 @@ bench: $(INSTALLED)
 bench-plugin: $(INSTALLED)
 	$(BIN)/python -m bench.plugin $(ARGS)
 
+.PHONY: fuzz
+FUZZ_SECONDS ?= 30
+fuzz: $(INSTALLED)
+	$(BIN)/python -c 'import atheris' 2>/dev/null || $(BIN)/pip install -q -c constraints.txt -e '.[fuzz]'
+	$(BIN)/python -m tests.fuzz --seconds $(FUZZ_SECONDS) $(ARGS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from gpuop.decide.gpu_labels import gpu_labels, label_value
 from gpuop.decide.imex import imex_domain
+from gpuop.model.driver_ready import read_driver_ready
 from gpuop.model.gpu_config import RESOURCE_PREFIX
 from gpuop.model.gpus import Survey
 from gpuop.model.problems import BadInput
@@ -18,8 +19,7 @@ _IMEX_NODES = "etc/nvidia-imex/nodes_config.cfg"
 
 
 def driver_root(settings: FeatureSettings) -> str:
-    lines = read_text(local(f"{VALIDATIONS}/driver-ready")).splitlines()
-    named = {key: value for key, _, value in (line.partition("=") for line in lines)}
+    named = read_driver_ready(read_text(local(f"{VALIDATIONS}/driver-ready")))
     return named.get("DRIVER_ROOT_CTR_PATH") or settings.container_driver_root or "/driver-root"
 
 

@@ -26,6 +26,13 @@ class Record:
         return (found[1].lower(), int(found[2])) if found and not _ALL_CLEAR.search(self.text) else None
 
 
+def kernel_records(chunk: bytes) -> Iterator[Record]:
+    """Not those that a process wrote to the log: anyone who may do so could forge an XID."""
+    for line in chunk.decode(errors="replace").splitlines():
+        if (found := _RECORD.match(line)) and int(found[1]) < _FIRST_USER_PRIORITY:
+            yield Record(int(found[2]), found[3])
+
+
 class KernelLog:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -52,6 +59,4 @@ class KernelLog:
                 chunk = b""
             # Nested nodes link it to /dev/null.
             self.has_ended = not chunk
-            for line in chunk.decode(errors="replace").splitlines():
-                if (found := _RECORD.match(line)) and int(found[1]) < _FIRST_USER_PRIORITY:
-                    yield Record(int(found[2]), found[3])
+            yield from kernel_records(chunk)

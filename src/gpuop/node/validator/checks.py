@@ -6,6 +6,7 @@ from functools import partial
 
 from gpuop.logs import log
 from gpuop.model import names
+from gpuop.model.driver_ready import driver_ready_text
 from gpuop.node.commands import run_command
 from gpuop.node.files import loaded_modules, local, replace_file
 from gpuop.node.program import Failure
@@ -28,7 +29,7 @@ async def _driver(settings: ValidatorSettings) -> str:
     variables = driver.variables(settings)
     if not (settings.disable_dev_char_symlink_creation or driver.is_wsl):
         await link_devices(driver, variables["NVIDIA_DEV_ROOT"])
-    return "".join(f"{key}={value}\n" for key, value in variables.items())
+    return driver_ready_text(variables)
 
 
 async def _toolkit(settings: ValidatorSettings) -> str:

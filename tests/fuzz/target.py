@@ -1,0 +1,53 @@
+"""What a fuzz target is, and how one input is judged."""
+
+import re
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from random import Random
+
+from gpuop.model.problems import BadInput
+
+CPU_SECONDS = 5
+"""For one input. Counted in CPU time, so that a busy machine is not taken for a hang."""
+
+
+@dataclass(frozen=True)
+class Target:
+    check: Callable[[bytes], None]
+    """Raises BadInput for an input that is rightly refused. Anything else that it raises is a finding."""
+    seeds: Sequence[bytes]
+    """Good inputs, to start from."""
+    mutate: Callable[[bytes, Random], bytes]
+    """Knows the format, and so gets past the parser more often than a change of bytes does."""
+
+
+class Hang(BaseException):
+    pass
+
+
+def judge(target, data):
+    def hang(*_):
+        raise Hang(f"over {CPU_SECONDS} s of CPU")
+
+    signal.signal(signal.SIGVTALRM, hang)
+    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
+    try:
+        with suppress(BadInput):
+            target.check(data)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def is_label_value(text):
+    return re.fullmatch(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", text, re.ASCII)
+
+
+def is_label_key(text):
+    prefix, _, name = text.rpartition("/")
+    return name and is_label_value(name) and (not prefix or is_object_name(prefix))
+
+
+def is_object_name(text):
+    return len(text) <= 253 and all(re.fullmatch("[a-z0-9]([-a-z0-9]*[a-z0-9])?", word) for word in text.split("."))
