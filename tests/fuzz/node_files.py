@@ -106,9 +106,7 @@ _LOG = (
     b"12,813,5140901,-;NVRM: Xid (0000:3b:00): 48\n"
     b"4,814,1,c;NVRM: Xid (PCI:0000:3b:00 GPU-I:01): 154, GPU recovery action changed from 0x1 (Reset) to 0x0 (None)\n"
 )
-_FEATURES = (
-    b'ID="rhel"\nVERSION_ID=9.4\nnvidia.com/gpu.product=T4\nnvidia.com/mig-1g.5gb.count=7\nnvidia.com/cuda.a\n'
-)
+_FEATURES = b'ID="rhel"\nVERSION_ID=9.4\nnvidia.com/gpu.product=T4\nnvidia.com/mig-1g.5gb.count=7\nnvidia.com/cuda.a\n'
 
 TARGETS = {
     "imex": Target(check_imex, (b"10.0.0.2 # rack 1\r\n\nfe80::1%eth0\n", "::1\n".encode("utf-16")), mutate_text),

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from gpuop.model import discovered_labels, names
 
 _NFD_RECORD = "nfd.node.kubernetes.io/feature-labels"
-_VALID = r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?"
 _VENDORS = {("0x10de", "0x03"), ("0x15b3", "0x02")}
 
 RECORDS = (names.DISCOVERY_LABELS, _NFD_RECORD)
@@ -45,7 +44,7 @@ def gpu_findings(files: Collection[str]) -> tuple[Findings, list[str]]:
     for line in (line.strip() for text in files for line in text.splitlines()):
         key, has_value, value = line.partition("=")
         if re.fullmatch(discovered_labels.OF_THE_GPUS, key):
-            if re.fullmatch(_VALID, value, re.ASCII) and re.fullmatch(_VALID, key.partition("/")[2], re.ASCII):
+            if all(re.fullmatch(names.LABEL_WORD, word) for word in (key.partition("/")[2], value) if word):
                 labels[key] = value if has_value else "true"
             else:
                 invalid.append(line)

@@ -1,6 +1,7 @@
 """The name of the IMEX domain that a list of nodes makes up."""
 
 import ipaddress
+import re
 import uuid
 
 from gpuop.model.problems import BadInput
@@ -10,7 +11,7 @@ from gpuop.model.yaml_text import decode
 def imex_domain(raw: bytes, source: str) -> str:
     """Addresses count as written, so that the value equals the one that NVIDIA's v0.17.0 gave."""
     addresses = []
-    for number, line in enumerate(decode(raw, source).splitlines(), start=1):
+    for number, line in enumerate(re.split("\r\n?|\n", decode(raw, source)), start=1):
         if address := line.partition("#")[0].strip():
             try:
                 ipaddress.ip_address(address)

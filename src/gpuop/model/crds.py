@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from gpuop.model.fields import schema_of
 from gpuop.model.names import Manifest
 from gpuop.model.nvidia_driver import NvidiaDriverSpec
 from gpuop.model.policy import PolicySpec
@@ -21,7 +22,7 @@ _KEPT = (
 
 def structural_schema(model: type[BaseModel]) -> Manifest:
     """A model's JSON schema in the restricted form that Kubernetes takes."""
-    root = model.model_json_schema()
+    root = schema_of(model)
 
     def convert(schema: Manifest) -> Manifest:
         optional = schema.get("anyOf", [{}])[0]

@@ -3,12 +3,19 @@
 `operands/scripts/load-driver-env.sh` reads it too.
 """
 
+import re
 from collections.abc import Mapping
+
+from gpuop.model.problems import BadInput
 
 
 def driver_ready_text(variables: Mapping[str, str]) -> str:
-    return "".join(f"{key}={value}\n" for key, value in variables.items())
+    for key, value in variables.items():
+        if re.search("[\r\n\ud800-\udfff]", value):
+            raise BadInput(f"{key} would be {value[:80]!r}; give HOST_ROOT and DRIVER_INSTALL_DIR as one line of UTF-8")
+    # Some shells' `read` drops a final '='. With a slash after it the directory is the same.
+    return "".join(f"{key}={value}{'/' if value.endswith('=') else ''}\n" for key, value in variables.items())
 
 
 def read_driver_ready(text: str) -> dict[str, str]:
-    return {key: value for key, _, value in (line.partition("=") for line in text.splitlines())}
+    return {key: value for key, is_set, value in (line.partition("=") for line in text.split("\n")) if is_set}

@@ -21,6 +21,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from gpuop.model.names import LABEL_WORD, SUBDOMAIN
 from gpuop.model.selectors import parse_selector
 from gpuop.model.yaml_text import FieldPath, Switchword, Written
 
@@ -84,15 +85,13 @@ def default_if_empty(default: str | None) -> BeforeValidator:
     return BeforeValidator(lambda value: default if value == "" else value)
 
 
-_SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
-_LABEL_WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 _INT_OR_STRING = WithJsonSchema({"x-kubernetes-int-or-string": True})
 
 Text = Annotated[str, BeforeValidator(_as_text)]
-Name = Annotated[Text, _matching(f"({_SUBDOMAIN})?", "an object name: use a-z, 0-9, '-' and '.'", 253)]
-LabelKey = Annotated[Text, _matching(f"({_SUBDOMAIN}/)?{_LABEL_WORD}", "a label or annotation key", 317)]
+Name = Annotated[Text, _matching(f"({SUBDOMAIN})?", "an object name: use a-z, 0-9, '-' and '.'", 253)]
+LabelKey = Annotated[Text, _matching(f"({SUBDOMAIN}/)?{LABEL_WORD}", "a label or annotation key", 317)]
 LabelValue = Annotated[
-    Text, _matching(f"({_LABEL_WORD})?", "a label value: use up to 63 letters, digits, '-', '_' and '.'")
+    Text, _matching(f"({LABEL_WORD})?", "a label value: use up to 63 letters, digits, '-', '_' and '.'")
 ]
 FileName = Annotated[Text, _matching(r"(?!\.\.|\.$)[-\w.]+", "a file name: use letters, digits, '-', '_' and '.'", 253)]
 Labels = dict[LabelKey, LabelValue]
@@ -174,12 +173,13 @@ def unknown_key(key: str, known: Iterable[str]) -> str:
 
 
 @cache
-def _schema_of(model: type[BaseModel]) -> dict[str, Any]:
+def schema_of(model: type[BaseModel]) -> dict[str, Any]:
+    """Slow to make, and so shared: do not change it."""
     return model.model_json_schema()
 
 
 def _keys_at(model: type[BaseModel], path: FieldPath) -> list[str]:
-    root = _schema_of(model)
+    root = schema_of(model)
     schema: Any = root
     for part in path:
         schema = schema.get("properties", {}).get(part) or schema.get("items") or schema.get("additionalProperties")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuop.model.findings import NATIVE, NVIDIA, Finding, of_yaml
-from gpuop.model.names import GPU_RESOURCES
+from gpuop.model.names import GPU_RESOURCES, SUBDOMAIN
 from gpuop.model.problems import BadInput
 from gpuop.model.values import Reader, boolean, duration, list_of, one_of, refuse, text, whole_number
 from gpuop.model.yaml_text import FieldPath, Written, dotted, line_of, load_documents
@@ -52,8 +52,7 @@ class GpuConfig:
 
 def _resource_name(value: Any) -> str:
     name = text(value).removeprefix(RESOURCE_PREFIX)
-    word = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-    if len(RESOURCE_PREFIX + name) > 63 or not re.fullmatch(rf"{word}(\.{word})*", name):
+    if len(RESOURCE_PREFIX + name) > 63 or not re.fullmatch(SUBDOMAIN, name):
         raise refuse(value, f"a name under {RESOURCE_PREFIX} of a-z, 0-9, '-' and '.', 63 characters in all")
     return RESOURCE_PREFIX + name
 
@@ -114,6 +113,11 @@ _LEAVES = (
 )
 _BRANCHES = {leaf[: cut.start()] for leaf in _LEAVES for cut in re.finditer(r"^|\.|\[", leaf)}
 _KEYS = sorted(key for key in (*_LEAVES, *_BRANCHES) if key and not key.endswith("]"))
+_CHILDREN = {
+    parent: {key.rpartition(".")[2].lower(): key for key in _KEYS if key.rpartition(".")[0] == parent}
+    for parent in _BRANCHES
+}
+"""By their last part in lower case: Go's decoder takes a key in any case, so files that rely on it are in use."""
 _MAX_WARNINGS = 50
 
 
@@ -194,10 +198,8 @@ class _Reading:
             self.mistakes.append(Finding(f"{self._place(path)}: NVIDIA's programs take no quotes here", (NVIDIA,)))
 
     def _walk_mapping(self, mapping: dict[str, Any], path: FieldPath, key: str) -> None:
-        # Go's decoder takes a key in any case, so files that rely on it are in use.
-        known = {_last(each).lower(): each for each in _KEYS if each.rpartition(".")[0] == key}
         for given, value in mapping.items():
-            child = known.get(given.lower())
+            child = _CHILDREN[key].get(given.lower())
             if child is None and len(self.warnings) < _MAX_WARNINGS:
                 self.warnings.append(f"{self._place((*path, given))}: ignored; {_advice(given, key)}")
             elif child and value is not None:
@@ -271,5 +273,4 @@ def _advice(given: str, parent: str) -> str:
         if any(key.rpartition(".")[0] == parent for key in homes):
             return f"did you mean {_last(homes[0])}?"
         return f"it belongs at {' or '.join(key if '.' in key else f'the top, as {key}' for key in homes)}"
-    siblings = [_last(key) for key in _KEYS if key.rpartition(".")[0] == parent]
-    return f"the keys here are {', '.join(siblings)}"
+    return f"the keys here are {', '.join(map(_last, _CHILDREN[parent].values()))}"

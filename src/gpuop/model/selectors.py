@@ -1,14 +1,16 @@
 """Label selectors as kubectl writes them."""
 
 import re
+import string
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
 _KEY, _VALUE = r"[-\w./]+", r"[-\w.]*"
+# The spaces before a value are not given back: around an empty one, trying each split of them takes quadratic time.
 _TERM = re.compile(
     rf"\s*(?:!\s*(?P<absent>{_KEY})|(?P<key>{_KEY})"
-    rf"(?:\s*(?P<sign>==|!=|=)\s*(?P<value>{_VALUE})|\s+(?P<set>in|notin)\s*\((?P<values>[-\w.,\s]*)\))?)\s*(?:,(?!\s*$)|$)",
+    rf"(?:\s*(?P<sign>==|!=|=)\s*+(?P<value>{_VALUE})|\s+(?P<set>in|notin)\s*\((?P<values>[-\w.,\s]*)\))?)\s*(?:,(?!\s*$)|$)",
     re.ASCII,
 )
 
@@ -18,8 +20,8 @@ Requirement = tuple[str, frozenset[str] | None, bool]
 
 @lru_cache(maxsize=64)
 def parse_selector(text: str) -> tuple[Requirement, ...]:
-    requirements, at = list[Requirement](), 0
-    while text[at:].strip():
+    requirements, at, end = list[Requirement](), 0, len(text.rstrip(string.whitespace))
+    while at < end:
         term = _TERM.match(text, at)
         if term is None:
             raise ValueError(f"{text[:80]!r} is not a label selector such as app=train or tier in (a,b)")

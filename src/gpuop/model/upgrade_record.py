@@ -1,7 +1,7 @@
 """Where a node is in its upgrade. Stored on the node, so that the operator can be killed at any instant."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -24,7 +24,7 @@ DONE, FAILED = "upgrade-done", "upgrade-failed"
 
 
 class Driver(msgspec.Struct, frozen=True, omit_defaults=True):
-    pool: str
+    pool: Annotated[str, msgspec.Meta(pattern=rf"\A({names.LABEL_WORD})?\Z")]
     digest: str
     revision: str = ""
     """Of its DaemonSet, which keeps that revision's template."""
@@ -38,7 +38,7 @@ class Driver(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     phase: Phase
-    since: int = 0
+    since: Annotated[int, msgspec.Meta(ge=0, le=2**37)] = 0
     """When the phase began, in Unix seconds."""
     group: str = ""
     """`label=value`, kept because the label may vanish during the upgrade."""

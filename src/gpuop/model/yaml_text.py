@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from math import isfinite
 from typing import Any
 
 import yaml
@@ -26,6 +27,8 @@ _NUMBERS = yaml.constructor.SafeConstructor()
 _TAG = "tag:yaml.org,2002:"
 _LONGEST_NUMBER = 100
 _BYTES_A_VALUE = 64
+_LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
+_PLAIN_ONLY_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _SURROGATE_PAIR = re.compile(r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 
 
@@ -129,22 +132,28 @@ def salvage_documents(text: str, source: str, unread: Collection[tuple[str, str]
         builder.mistakes += error.messages
     except yaml.MarkedYAMLError as error:
         builder.mistakes.append(_syntax_message(error, text, source))
+    except UnicodeDecodeError:
+        builder.mistakes.append(
+            f"{source}:{builder.line}: a tag's % escapes are not UTF-8; quote text that begins with !"
+        )
     except yaml.reader.ReaderError as error:
-        line = text.encode()[: error.position].count(b"\n") + 1
+        line = len(_LINE_BREAK.split(text.encode()[: error.position].decode(errors="ignore")))
         builder.mistakes.append(f"{source}:{line}: a control character is not allowed here; remove it")
     return documents, builder.mistakes
 
 
 def _json_as_yaml(text: str) -> str:
-    """JSON that YAML does not take: one object after another, as jq prints them, and escaped surrogate pairs."""
+    """JSON that YAML does not take: one object after another as jq prints them, and some characters in strings."""
     if not re.match(r'\s*[\[{][\s{]*"', text):
         return text
     text = _SURROGATE_PAIR.sub(lambda found: json.loads(f'"{found[0]}"') if len(found[0]) > 2 else found[0], text)
+    if not text.isascii() or "\x7f" in text:
+        text = _PLAIN_ONLY_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
     return re.sub(r"(\}\r?\n)\{", r"\1--- {", text)
 
 
 def _syntax_message(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
-    lines = text.removesuffix("\n").split("\n")
+    lines = _LINE_BREAK.split(text.removesuffix("\n").removesuffix("\r"))
     line = error.problem_mark.line if error.problem_mark else 0
     if error.context_mark and "simple key" in (error.context or "") and error.context_mark.line < len(lines) - 1:
         return f"{source}:{error.context_mark.line + 1}: not valid YAML: this line needs a key and a ':'"
@@ -167,6 +176,7 @@ class _Open:
     depth: int = 1
     key: str | None = None
     key_line: int = 0
+    key_merges: bool = False
     merged: list[Any] = field(default_factory=list)
 
 
@@ -176,6 +186,7 @@ class _Builder:
     def __init__(self, source: str, unread: Collection[tuple[str, str]]) -> None:
         self._unread = unread
         self.mistakes: list[str] = []
+        self.line = 1
         self._source = source
         self._open: list[_Open] = []
         self._anchors: dict[str | None, tuple[Any, int, int]] = {}
@@ -183,7 +194,7 @@ class _Builder:
 
     def build(self, events: Iterator[Any]) -> Iterator[Any]:
         for event in events:
-            line = event.start_mark.line + 1
+            line = self.line = event.start_mark.line + 1
             if isinstance(event, yaml.CollectionStartEvent):
                 self._check_depth(1, line)
                 if len(self._open) > 1 and (self._open[-2].key, self._open[-1].key) in self._unread:
@@ -237,6 +248,8 @@ class _Builder:
             raise self._fail(line, "a no-break space, as pasted from a web page, is not a space to YAML; retype it")
         inside = self._open[-1] if self._open else None
         is_key = inside is not None and isinstance(inside.value, Located) and inside.key is None
+        if inside and is_key:
+            inside.key_merges = text == "<<" and (event.implicit[0] or event.tag == _TAG + "merge")
         if len(text) > _LONGEST_NUMBER:
             return text
         return _typed(_TAG + "str" if is_key or not (event.implicit[0] or event.tag) else event.tag, text)
@@ -274,7 +287,7 @@ class _Builder:
             inside.key, inside.key_line = value, line
         else:
             key, inside.key = inside.key, None
-            if key == "<<":
+            if key == "<<" and inside.key_merges:
                 inside.merged += value if isinstance(value, list) else [value]
             elif key in inside.value:
                 first = inside.value.lines[key]
@@ -288,7 +301,7 @@ def _typed(tag: str | None, text: str) -> Any:
     """Cached, so that the words which thousands of nodes repeat are resolved once and kept once."""
     if tag is None and text in ("y", "Y", "n", "N"):
         return Switchword(text)
-    if tag is None and re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]{1,2}", text):
+    if tag is None and re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]{1,3}", text) and isfinite(float(text)):
         # A number to Go and in JSON, though not to PyYAML: Helm prints a million as 1e+06.
         tag = "float"
     tag = tag or _RESOLVER.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]

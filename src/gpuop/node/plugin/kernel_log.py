@@ -8,8 +8,8 @@ from typing import Self
 
 from gpuop.node.files import local
 
-_RECORD = re.compile(r"([0-9]+),([0-9]+),[^;]*;(.*)")
-_XID = re.compile(r"NVRM: Xid \((?:PCI:)?([0-9a-fA-F]+:[0-9a-fA-F]+:[0-9a-fA-F]+)[^)]*\): ([0-9]+)")
+_RECORD = re.compile(r"([0-9]{1,20}),([0-9]{1,20}),[^;]*;(.*)")
+_XID = re.compile(r"NVRM: Xid \((?:PCI:)?([0-9a-fA-F]+:[0-9a-fA-F]+:[0-9a-fA-F]+)[^)]*\): ([0-9]{1,9})\b")
 _ALL_CLEAR = re.compile(r": 154, .* to 0x0 \(None\)")
 _FIRST_USER_PRIORITY = 8
 
@@ -27,8 +27,8 @@ class Record:
 
 
 def kernel_records(chunk: bytes) -> Iterator[Record]:
-    """Not those that a process wrote to the log: anyone who may do so could forge an XID."""
-    for line in chunk.decode(errors="replace").splitlines():
+    """Not those that a process wrote to the log, which could forge an XID."""
+    for line in chunk.decode(errors="replace").split("\n"):
         if (found := _RECORD.match(line)) and int(found[1]) < _FIRST_USER_PRIORITY:
             yield Record(int(found[2]), found[3])
 

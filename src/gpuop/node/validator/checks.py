@@ -27,9 +27,10 @@ async def _driver(settings: ValidatorSettings) -> str:
         await _module(_MODULES[component], settings)
         replace_file(settings.status_file(component), b"")
     variables = driver.variables(settings)
+    content = driver_ready_text(variables)
     if not (settings.disable_dev_char_symlink_creation or driver.is_wsl):
         await link_devices(driver, variables["NVIDIA_DEV_ROOT"])
-    return driver_ready_text(variables)
+    return content
 
 
 async def _toolkit(settings: ValidatorSettings) -> str:
