@@ -49,7 +49,7 @@ def gpu_findings(files: Collection[str]) -> tuple[Findings, list[str]]:
             else:
                 invalid.append(line)
     # NVIDIA's feature discovery deletes its file at every reload.
-    return Findings(labels, () if labels else ("nvidia.com/",)), invalid
+    return Findings(labels, () if labels else (names.NVIDIA_PREFIX,)), invalid
 
 
 def label_changes(

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gpuop.decide.offers import Device, layout_fault, plan_offers, share
-from gpuop.model.gpu_config import MPS, RESOURCE_PREFIX, Sharing
+from gpuop.model.gpu_config import MPS, Sharing
 from gpuop.model.gpus import Gpu, Survey
+from gpuop.model.names import NVIDIA_PREFIX
 
 # The first capability of each family.
 _FAMILIES = {
@@ -95,7 +96,7 @@ def _mig_devices(gpus: Sequence[Gpu], mig_strategy: str, sharing: Sharing) -> di
     counts, labels = Counter(device.resource for device in devices), dict[str, str]()
     for device in sorted(devices, key=lambda device: (device.gpu.name, device.gpu.bus_id, device.index), reverse=True):
         assert device.mig
-        shape, name = device.mig.shape, device.resource.removeprefix(RESOURCE_PREFIX)
+        shape, name = device.mig.shape, device.resource.removeprefix(NVIDIA_PREFIX)
         figures = {
             "memory": shape.memory_mib,
             "multiprocessors": shape.multiprocessors,

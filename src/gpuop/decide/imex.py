@@ -5,7 +5,7 @@ import re
 import uuid
 
 from gpuop.model.problems import BadInput
-from gpuop.model.yaml_text import decode
+from gpuop.model.text_files import decode
 
 
 def imex_domain(raw: bytes, source: str) -> str:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from gpuop.model.gpu_config import MAX_MPS_REPLICAS, MAX_REPLICAS, MPS, RESOURCE_PREFIX, Replication, Sharing
+from gpuop.model.gpu_config import MAX_MPS_REPLICAS, MAX_REPLICAS, MPS, Replication, Sharing
 from gpuop.model.gpus import Gpu, Mig
+from gpuop.model.names import MIG_RESOURCE, WHOLE_GPU
 from gpuop.model.problems import BadInput
-
-WHOLE_GPU = RESOURCE_PREFIX + "gpu"
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +104,7 @@ def _devices_of(gpu: Gpu, mig_strategy: str) -> list[Device]:
     if mig_strategy == "none" or not gpu.mig_enabled:
         return [Device(gpu)]
     mixed = mig_strategy == "mixed"
-    return [Device(gpu, mig, f"{RESOURCE_PREFIX}mig-{mig.shape.name}" if mixed else WHOLE_GPU) for mig in gpu.migs]
+    return [Device(gpu, mig, MIG_RESOURCE + mig.shape.name if mixed else WHOLE_GPU) for mig in gpu.migs]
 
 
 def _chosen(rule: Replication, candidates: list[Device], warnings: list[str]) -> list[Device]:

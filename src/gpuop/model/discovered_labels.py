@@ -10,6 +10,3 @@ OF_THE_GPUS = (
     "|multiprocessors|(compute|slices|engines)[.].+))"
 )
 ANY = f"^({OF_THE_MACHINE}|{OF_THE_GPUS})$"
-
-FEATURE_FILES = "/etc/kubernetes/node-feature-discovery/features.d"
-OS_RELEASE = "/host-etc/os-release"

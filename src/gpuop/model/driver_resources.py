@@ -14,7 +14,6 @@ from gpuop.model.policy import InvalidPolicy, PolicySpec, VgpuManager, parse_spe
 
 _HOST_MANAGER = "vgpu-host-manager"
 _NOT_FOR_A_HOST_MANAGER = ("gdrcopy", "gds", "rdma", "usePrecompiled", "virtualTopologyConfig")
-_BUILT_IN_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ def _as_policy(spec: NvidiaDriverSpec, cluster: PolicySpec) -> PolicySpec:
         key: given[key] for key in ("annotations", "podSecurityContext", "priorityClassName") if key in given
     }
     daemonsets["labels"] = {k: v for k, v in spec.labels.items() if not k.startswith("app.kubernetes.io/")}
-    daemonsets["tolerations"] = [_BUILT_IN_TOLERATION, *given.get("tolerations", ())]
+    daemonsets["tolerations"] = [names.GPU_TOLERATION, *given.get("tolerations", ())]
     daemonsets["nodeSelector"] = cluster.daemonsets.node_selector
     as_vgpu_manager = {
         field.alias: driver[field.alias] for field in VgpuManager.model_fields.values() if field.alias in driver

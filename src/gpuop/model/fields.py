@@ -21,9 +21,9 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from gpuop.model.documents import FieldPath, Switchword, Written
 from gpuop.model.names import LABEL_WORD, SUBDOMAIN
 from gpuop.model.selectors import parse_selector
-from gpuop.model.yaml_text import FieldPath, Switchword, Written
 
 
 class Block(BaseModel):

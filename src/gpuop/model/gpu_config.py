@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpuop.model.documents import FieldPath, Written, dotted, place
 from gpuop.model.findings import NATIVE, NVIDIA, Finding, of_yaml
-from gpuop.model.names import GPU_RESOURCES, SUBDOMAIN
+from gpuop.model.names import GPU_RESOURCES, NVIDIA_PREFIX, SUBDOMAIN
 from gpuop.model.problems import BadInput
 from gpuop.model.values import Reader, boolean, duration, list_of, one_of, refuse, text, whole_number
-from gpuop.model.yaml_text import FieldPath, Written, dotted, line_of, load_documents
+from gpuop.model.yaml_text import load_documents
 
-RESOURCE_PREFIX = "nvidia.com/"
 MPS, TIME_SLICING = "mps", "time-slicing"
 MAX_MPS_REPLICAS = 48
 MAX_REPLICAS = 50_000
@@ -51,10 +51,10 @@ class GpuConfig:
 
 
 def _resource_name(value: Any) -> str:
-    name = text(value).removeprefix(RESOURCE_PREFIX)
-    if len(RESOURCE_PREFIX + name) > 63 or not re.fullmatch(SUBDOMAIN, name):
-        raise refuse(value, f"a name under {RESOURCE_PREFIX} of a-z, 0-9, '-' and '.', 63 characters in all")
-    return RESOURCE_PREFIX + name
+    name = text(value).removeprefix(NVIDIA_PREFIX)
+    if len(NVIDIA_PREFIX + name) > 63 or not re.fullmatch(SUBDOMAIN, name):
+        raise refuse(value, f"a name under {NVIDIA_PREFIX} of a-z, 0-9, '-' and '.', 63 characters in all")
+    return NVIDIA_PREFIX + name
 
 
 def _devices(value: Any) -> Devices:
@@ -168,7 +168,7 @@ class _Reading:
             self.mistakes.insert(0, Finding(f"{source}: holds several documents; keep one", (NATIVE,)))
 
     def _place(self, path: FieldPath) -> str:
-        return f"{self._source}:{line_of(self._document, path)}: {dotted(path) or 'document'}"
+        return place(self._source, self._document, path)
 
     def walk(self, value: Any, path: FieldPath, key: str) -> None:
         """`key` is the path as the tables spell it."""

@@ -8,19 +8,12 @@ from importlib.resources import files
 from typing import Any
 
 from gpuop.model.chart_values import HELM_HEADERS, values_schema
+from gpuop.model.documents import FieldPath, Switchword, Written, dotted, line_of
 from gpuop.model.fields import unknown_key
 from gpuop.model.names import Manifest
 from gpuop.model.problems import BadInput
-from gpuop.model.yaml_text import (
-    FieldPath,
-    Switchword,
-    Written,
-    decode,
-    dotted,
-    line_of,
-    load_documents,
-    salvage_documents,
-)
+from gpuop.model.text_files import decode
+from gpuop.model.yaml_text import load_documents, salvage_documents
 
 _HEADER = re.compile(rf"\A(\s*)({'|'.join(HELM_HEADERS)}):[ \t]*(?=\r?\n|\Z)")
 _WANTED = {

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ConfigDict, ValidationError
 
 from gpuop.model.config_maps import ConfigMap
+from gpuop.model.documents import FieldPath, place
 from gpuop.model.driver_resources import parse_driver_spec
 from gpuop.model.fields import Block, FileName, Labels, Name, Text, mistakes, nearest
 from gpuop.model.helm_objects import OWN_DEPLOYMENT, chart_objects
@@ -14,7 +15,8 @@ from gpuop.model.helm_values import Values, looks_like_values
 from gpuop.model.names import SERVICE_MONITOR_CRD, Manifest
 from gpuop.model.policy import InvalidPolicy, PolicySpec, parse_spec
 from gpuop.model.problems import BadInput
-from gpuop.model.yaml_text import FieldPath, decode, dotted, line_of, salvage_documents
+from gpuop.model.text_files import decode
+from gpuop.model.yaml_text import salvage_documents
 
 Files = Iterable[tuple[str, bytes]]
 Mistakes = list[tuple[FieldPath, str]]
@@ -129,8 +131,7 @@ def read_inputs(
         errors += broken
         for document in _objects(documents):
             errors += [
-                f"{source}:{line_of(document, path)}: {dotted(path) or 'document'}: {message}"
-                for path, message in take(inputs, document, namespace)
+                f"{place(source, document, path)}: {message}" for path, message in take(inputs, document, namespace)
             ]
     if values:
         merged = Values(values)

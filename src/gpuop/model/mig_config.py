@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from gpuop.model.documents import FieldPath, place
 from gpuop.model.findings import Finding, of_yaml
 from gpuop.model.problems import BadInput
 from gpuop.model.values import Reader, one_of, refuse
-from gpuop.model.yaml_text import FieldPath, dotted, line_of, load_documents
+from gpuop.model.yaml_text import load_documents
 
 MIG_FILE = "config.yaml"
 _LAYOUTS = "mig-configs"
@@ -33,14 +35,12 @@ def check_mig_config(raw: bytes, source: str) -> MigFile:
     except BadInput as error:
         return MigFile((), tuple(of_yaml(error)))
 
-    def place(path: FieldPath) -> str:
-        return f"{source}:{line_of(document, path)}: {dotted(path) or 'document'}"
-
-    if findings := tuple(Finding(f"{place(path)}: {what}") for path, what in _file_mistakes(document)):
+    at = partial(place, source, document)
+    if findings := tuple(Finding(f"{at(path)}: {what}") for path, what in _file_mistakes(document)):
         return MigFile((), findings)
     layouts = document[_LAYOUTS]
     warnings = tuple(
-        Finding(f"{place((_LAYOUTS, name, index, 'device-filter'))}: {each[:60]!r} matches no GPU; {_A_FILTER}", ())
+        Finding(f"{at((_LAYOUTS, name, index, 'device-filter'))}: {each[:60]!r} matches no GPU; {_A_FILTER}", ())
         for name, entries in layouts.items()
         for index, entry in enumerate(entries)
         for each in _filters(entry.get("device-filter"))

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationError
 
 from gpuop.model import names
+from gpuop.model.documents import FieldPath, dotted
 from gpuop.model.driver_policy import Driver, DriverSidecar
 from gpuop.model.fields import (
     Annotations,
@@ -21,6 +22,7 @@ from gpuop.model.fields import (
     default_if_empty,
     mistakes,
 )
+from gpuop.model.paths import DRIVER_ROOT
 from gpuop.model.pod_fields import PodPatch, PodSecurityContext, Toleration
 from gpuop.model.policy_blocks import (
     DriverManager,
@@ -36,9 +38,7 @@ from gpuop.model.policy_blocks import (
     WithEnv,
 )
 from gpuop.model.values import byte_count
-from gpuop.model.yaml_text import FieldPath, dotted
 
-DRIVER_ROOT = "/run/nvidia/driver"
 KUBELET_ROOT = "/var/lib/kubelet"
 MPS_ROOT = "/run/nvidia/mps"
 TOOLKIT_ROOT = "/usr/local/nvidia"

@@ -9,9 +9,9 @@ from gpuop.model.names import Manifest
 
 # NVIDIA's driver manager stops these by their `app` label, or they end by themselves.
 _THE_MANAGERS = {
-    "gpu-feature-discovery", "nvidia-container-toolkit-daemonset", "nvidia-cuda-validator", "nvidia-dcgm",
-    "nvidia-dcgm-exporter", "nvidia-device-plugin-daemonset", "nvidia-device-plugin-mps-control-daemon",
-    "nvidia-device-plugin-validator", "nvidia-mig-manager", "nvidia-operator-validator",
+    "gpu-feature-discovery", "nvidia-container-toolkit-daemonset", "nvidia-dcgm", "nvidia-dcgm-exporter",
+    "nvidia-device-plugin-daemonset", "nvidia-device-plugin-mps-control-daemon", "nvidia-mig-manager",
+    names.VALIDATOR, *names.TEST_PODS.values(),
 }  # fmt: skip
 
 

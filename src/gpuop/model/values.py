@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from gpuop.model.yaml_text import Written
+from gpuop.model.documents import Written
 
 T = TypeVar("T")
 Reader = Callable[[Any], T]

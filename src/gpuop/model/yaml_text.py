@@ -1,6 +1,5 @@
-"""YAML and JSON as people save them: any common encoding, with line numbers and numbers as written."""
+"""Reads YAML and JSON as people save them, keeping line numbers and numbers as written."""
 
-import codecs
 import json
 import re
 from collections.abc import Collection, Iterator
@@ -11,17 +10,22 @@ from typing import Any
 
 import yaml
 
+from gpuop.model.documents import FieldPath, Located, Switchword, Written, WrittenFloat, WrittenInt, dotted, line_of
 from gpuop.model.problems import BadInput
+from gpuop.model.text_files import MAX_BYTES, check_size, decode
+from gpuop.model.yaml_output import dump_documents
 
-FieldPath = tuple[str | int, ...]
+# With the names of its three neighbours that callers take from here.
+__all__ = [
+    "ALREADY_SET", "MAX_BYTES", "FieldPath", "Switchword", "Written", "check_size", "decode", "dotted",
+    "dump_documents", "line_of", "load_documents", "salvage_documents",
+]  # fmt: skip
 
-MAX_BYTES = 512 * 2**20
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 ALREADY_SET = "is already set on line"
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 _RESOLVER = yaml.resolver.Resolver()
 _NUMBERS = yaml.constructor.SafeConstructor()
 _TAG = "tag:yaml.org,2002:"
@@ -30,85 +34,6 @@ _BYTES_A_VALUE = 64
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _PLAIN_ONLY_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _SURROGATE_PAIR = re.compile(r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
-
-
-class Written:
-    """A number that remembers its spelling: `580.10` is a version, not 580.1."""
-
-    text: str
-
-
-class _WrittenInt(Written, int):
-    pass
-
-
-class _WrittenFloat(Written, float):
-    pass
-
-
-class Switchword(str):
-    """An unquoted `yes`, `Off` or the like: a boolean field reads it, a text field keeps it."""
-
-    __slots__ = ()
-
-    @property
-    def is_on(self) -> bool:
-        return self.lower() in ("y", "yes", "on", "true")
-
-
-class Located(dict[str, Any]):
-    """A mapping that knows the line of each key."""
-
-    __slots__ = ("lines",)
-
-    def __init__(self) -> None:
-        self.lines: dict[str, int] = {}
-
-
-def dotted(path: FieldPath) -> str:
-    text = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:320]}" for part in path)
-    # A key must not begin a line that looks like a message of ours.
-    return text.removeprefix(".").replace("\n", r"\n")
-
-
-def line_of(document: Any, path: FieldPath) -> int:
-    """The line of the deepest key on the path that the document has."""
-    line = _first_line(document, 1)
-    for part in path:
-        if isinstance(document, Located) and part in document:
-            line, document = document.lines.get(str(part), line), document[str(part)]
-        elif isinstance(document, list) and isinstance(part, int) and part < len(document):
-            line, document = _first_line(document[part], line), document[part]
-        else:
-            break
-    return line
-
-
-def _first_line(value: Any, otherwise: int) -> int:
-    return next(iter(value.lines.values()), otherwise) if isinstance(value, Located) else otherwise
-
-
-def check_size(size: int, source: str) -> None:
-    if size > MAX_BYTES:
-        raise BadInput(f"{source}: larger than {MAX_BYTES // 2**20} MiB; split it into several files")
-
-
-def decode(raw: bytes, source: str) -> str:
-    check_size(len(raw), source)
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in raw[:2]:
-        encoding = "utf-16-le" if raw[0] else "utf-16-be"
-    else:
-        encoding = "utf-8-sig"
-    try:
-        # Files joined with `cat` keep a byte order mark each.
-        return raw.decode(encoding).replace("\n\ufeff", "\n")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        if error.reason in ("truncated data", "unexpected end of data"):
-            raise BadInput(f"{source}:{line}: the file ends too early, inside a character") from None
-        raise BadInput(f"{source}:{line}: not UTF-8 or UTF-16 text; save the file as UTF-8") from None
 
 
 def load_documents(raw: bytes, source: str) -> list[Any]:
@@ -314,36 +239,12 @@ def _typed(tag: str | None, text: str) -> Any:
     try:
         number: Written
         if tag == "int":
-            number = _WrittenInt(_NUMBERS.construct_yaml_int(node))
+            number = WrittenInt(_NUMBERS.construct_yaml_int(node))
         elif tag == "float":
-            number = _WrittenFloat(_NUMBERS.construct_yaml_float(node))
+            number = WrittenFloat(_NUMBERS.construct_yaml_float(node))
         else:
             return text
     except (ValueError, IndexError, OverflowError):
         return text
     number.text = text
     return number
-
-
-class _PlainDumper(_Dumper):  # type: ignore[misc, valid-type]
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-def _represent_text(dumper: Any, text: str) -> Any:
-    # Go reads y, n and 1e3 as a boolean and a number; PyYAML does not, and would leave them bare.
-    ambiguous = text in ("y", "Y", "n", "N") or (text[:1].isdigit() and not set(text) & set("/ "))
-    style = "|" if "\n" in text else "'" if ambiguous or text[:1] in "+-." else None
-    return dumper.represent_scalar(_TAG + "str", text, style=style)
-
-
-_PlainDumper.add_representer(str, _represent_text)
-_PlainDumper.add_representer(Switchword, lambda dumper, word: _represent_text(dumper, str(word)))
-_PlainDumper.add_representer(Located, lambda dumper, value: dumper.represent_dict(value))
-_PlainDumper.add_representer(_WrittenInt, lambda dumper, value: dumper.represent_int(int(value)))
-_PlainDumper.add_representer(_WrittenFloat, lambda dumper, value: dumper.represent_float(float(value)))
-
-
-def dump_documents(documents: list[Any]) -> str:
-    text: str = yaml.dump_all(documents, Dumper=_PlainDumper, sort_keys=False, width=2**20)
-    return text

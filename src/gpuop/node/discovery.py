@@ -9,7 +9,7 @@ from gpuop.kube.client import Client, Object
 from gpuop.kube.errors import ApiError
 from gpuop.kube.resources import NODES
 from gpuop.logs import log
-from gpuop.model.discovered_labels import FEATURE_FILES, OS_RELEASE
+from gpuop.model.paths import FEATURE_FILES, OS_RELEASE
 from gpuop.node import pci
 from gpuop.node.alarm import Alarm
 from gpuop.node.files import local, read_text

@@ -4,8 +4,6 @@ import os
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-VALIDATIONS = "/run/nvidia/validations"
-HOST = "/host"
 LIBRARY_DIRECTORIES = (
     "usr/lib64",
     "usr/lib/x86_64-linux-gnu",

@@ -4,9 +4,10 @@ import msgspec
 
 from gpuop.decide.faults import Ledger
 from gpuop.logs import log
+from gpuop.model.paths import HEALTH
 from gpuop.node.files import identity, local, read_text
 
-LEDGER = "/run/nvidia/health/ledger.json"
+LEDGER = f"{HEALTH}/ledger.json"
 MODULE = "/sys/module/nvidia"
 
 

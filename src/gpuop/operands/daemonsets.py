@@ -10,7 +10,6 @@ from gpuop.operands.containers import Container, without_empty
 from gpuop.operands.mounts import HOST_ROOT_VOLUME
 from gpuop.operands.site import Site
 
-GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
 # Selectors and NVIDIA's images rely on these, so a user's value never reaches a pod.
 _RESERVED_POD_LABELS = ("app", "app.kubernetes.io/part-of")
 
@@ -75,13 +74,14 @@ class DaemonSet:
         def manifests(containers: Sequence[Container]) -> list[Manifest]:
             return [replace(each, env={**each.env, **common_env}).manifest() for each in containers]
 
-        tolerations = [each.manifest() for each in shared.tolerations] or [GPU_TOLERATION]
+        tolerations = [each.manifest() for each in shared.tolerations] or [names.GPU_TOLERATION]
         startup = [{"key": site.spec.startup_taint, "operator": "Exists"}] if site.spec.startup_taint else []
         if self.deploy_key:
             chosen = {**shared.node_selector, names.DEPLOY + self.deploy_key: "true"}
         else:
             # Discovery cannot wait for the labels that come of its own work.
-            chosen = {k: v for k, v in shared.node_selector.items() if not k.startswith((names.NFD, "nvidia.com/"))}
+            discovered = (names.NFD, names.NVIDIA_PREFIX)
+            chosen = {k: v for k, v in shared.node_selector.items() if not k.startswith(discovered)}
         required = {
             "nodeSelector": chosen | {**self.node_selector},
             "tolerations": tolerations + startup,

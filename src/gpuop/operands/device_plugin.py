@@ -1,6 +1,6 @@
 """The device plugin, which offers a node's GPUs to the kubelet."""
 
-from gpuop.model import images
+from gpuop.model import images, paths
 from gpuop.operands import gates, mounts, plugin_config
 from gpuop.operands.access import READ, account, rule
 from gpuop.operands.containers import Container, shell, when
@@ -9,7 +9,7 @@ from gpuop.operands.mounts import CREATE, Mount, host
 from gpuop.operands.site import Parts, Site
 
 ACCOUNT = "nvidia-device-plugin"
-GPU_LEDGER = host("gpu-health", "/run/nvidia/health", type=CREATE)
+GPU_LEDGER = host("gpu-health", paths.HEALTH, type=CREATE)
 
 
 def cdi_env(site: Site) -> dict[str, str]:
@@ -19,7 +19,7 @@ def cdi_env(site: Site) -> dict[str, str]:
 
 
 def mps_root(site: Site, propagation: str = "") -> Mount:
-    return host("mps-root", site.spec.device_plugin.mps.root, at="/mps", type=CREATE, propagation=propagation)
+    return host("mps-root", site.spec.device_plugin.mps.root, at=paths.MPS_MOUNT, type=CREATE, propagation=propagation)
 
 
 def mps_shared_memory(site: Site) -> Mount:
@@ -53,8 +53,7 @@ def build(site: Site) -> Parts:
             **spec.variables,
         },
         mounts=[
-            # The kubelet keeps this directory here whatever its root directory is.
-            host("device-plugin", "/var/lib/kubelet/device-plugins"),
+            mounts.PLUGIN_SOCKETS,
             mounts.validations(),
             mounts.driver_root(site),
             mounts.host_root(site),

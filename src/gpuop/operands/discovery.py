@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpuop.model import discovered_labels, names
+from gpuop.model import discovered_labels, names, paths
 from gpuop.model.names import Manifest
 from gpuop.model.pod_fields import Resources
 from gpuop.operands import mounts
@@ -29,8 +29,8 @@ def build(site: Site) -> Parts:
         env={"NODE_NAME": NODE_NAME},
         mounts=[
             mounts.host_sys(read_only=True),
-            mounts.host("host-os-release", "/etc/os-release", at=discovered_labels.OS_RELEASE, read_only=True),
-            mounts.host("feature-files", discovered_labels.FEATURE_FILES, type=mounts.CREATE, read_only=True),
+            mounts.host("host-os-release", "/etc/os-release", at=paths.OS_RELEASE, read_only=True),
+            mounts.host("feature-files", paths.FEATURE_FILES, type=mounts.CREATE, read_only=True),
         ],
         security=POWERLESS,
     )

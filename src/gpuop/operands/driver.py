@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from gpuop.model import images, names
+from gpuop.model import images, names, paths
 from gpuop.model.ignored import ignored_in
 from gpuop.model.names import Manifest
 from gpuop.model.pod_fields import ProbeTiming
@@ -84,7 +84,7 @@ def _daemonset(site: Site, pool: DriverPool) -> DaemonSet:
         deploy_key="driver",
         node_selector={names.DRIVER_POOL: pool.name},
         account=ACCOUNT,
-        labels={**COMPONENT, "nvidia.com/precompiled": "true" if pool.kernel else "false"},
+        labels={**COMPONENT, names.PRECOMPILED: "true" if pool.kernel else "false"},
         pod_annotations={"kubectl.kubernetes.io/default-container": driver.name, names.DRIVER_DIGEST: digest},
         host_network=site.spec.driver.host_network,
         restarts_itself=False,
@@ -119,7 +119,7 @@ def _manager(site: Site) -> Container:
 def _driver(site: Site, pool: DriverPool) -> Container:
     spec = site.spec.driver
     source = site.source(spec, images.PRECOMPILED_DRIVER if pool.kernel else images.DRIVER)
-    mofed_sources = "/run/mellanox/drivers/usr/src"
+    mofed_sources = f"{paths.MELLANOX_DRIVERS}/usr/src"
     host_mofed = spec.rdma.enabled and spec.rdma.use_host_mofed
     return Container(
         name="nvidia-driver-ctr",
@@ -143,7 +143,7 @@ def _driver(site: Site, pool: DriverPool) -> Container:
             host("run-nvidia-topologyd", "/run/nvidia-topologyd", type=CREATE),
             host("var-log", "/var/log"),
             host("dev-log", "/dev/log"),
-            host("host-os-release", "/etc/os-release", at="/host-etc/os-release", read_only=True),
+            host("host-os-release", "/etc/os-release", at=paths.OS_RELEASE, read_only=True),
             host(
                 "mlnx-ofed-usr-src",
                 "/usr/src" if host_mofed else mofed_sources,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpuop.model import images
-from gpuop.model.discovered_labels import FEATURE_FILES
+from gpuop.model.paths import FEATURE_FILES
 from gpuop.operands import device_plugin, gates, mounts, plugin_config
 from gpuop.operands.access import READ, account, rule
 from gpuop.operands.containers import NAMESPACE, NODE_NAME, POD_NAME, Container, shell, when

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gpuop.model import images, names
 from gpuop.model.names import Manifest
-from gpuop.model.policy import DRIVER_ROOT
+from gpuop.model.paths import DEV_CHAR_MOUNT, DRIVER_ROOT
 from gpuop.operands import mounts
 from gpuop.operands.containers import NAMESPACE, PRIVILEGED, PRIVILEGED_SHARING, Container, Env, on_stop, shell, when
 from gpuop.operands.daemonsets import containers_of
@@ -44,7 +44,7 @@ def driver_check(site: Site) -> Container:
         **when(root != DRIVER_ROOT, DRIVER_INSTALL_DIR=root, DRIVER_INSTALL_DIR_CTR_PATH=root),
         **site.spec.validator.driver.variables,
     }
-    dev_char = mounts.host("host-dev-char", f"{paths.root_fs.rstrip('/')}/dev/char", at="/host-dev-char")
+    dev_char = mounts.host("host-dev-char", f"{paths.root_fs.rstrip('/')}/dev/char", at=DEV_CHAR_MOUNT)
     return check(site, "driver", env, [mounts.driver_root(site, at=root), mounts.host_root(site), dev_char])
 
 

@@ -4,9 +4,8 @@ from functools import cache
 
 from gpuop.model import images
 from gpuop.model.mig_config import MIG_FILE
-from gpuop.model.names import Manifest
 from gpuop.model.policy import PolicySpec
-from gpuop.model.yaml_text import dump_documents
+from gpuop.model.yaml_output import dump_documents
 from gpuop.operands import device_plugin, gates, mig_layouts, mounts
 from gpuop.operands.access import READ, account, rule
 from gpuop.operands.config_problems import mig_problems
@@ -43,12 +42,11 @@ def build(site: Site) -> Parts:
         in_cluster=[rule("nodes", f"{READ} update patch"), rule("pods", "list")],
     )
     if not layouts:
-        yield _config_map(site, _LAYOUTS, "config.yaml", _default_layouts())
+        yield site.own_config_map(_LAYOUTS, {MIG_FILE: _default_layouts()})
     if not clients:
         services = [f"{unit}.service" for unit in _HOST_CLIENTS]
-        yield _config_map(
-            site, _CLIENTS, "clients.yaml", dump_documents([{"version": "v1", "systemd-services": services}])
-        )
+        content = dump_documents([{"version": "v1", "systemd-services": services}])
+        yield site.own_config_map(_CLIENTS, {"clients.yaml": content})
     daemonset = DaemonSet(
         app=NAME,
         deploy_key="mig-manager",
@@ -74,23 +72,14 @@ def _default_layouts() -> str:
     return dump_documents([{"version": "v1", "mig-configs": mig_layouts.default_layouts()}])
 
 
-def _config_map(site: Site, name: str, key: str, content: str) -> Manifest:
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": name, "namespace": site.namespace},
-        "data": {key: content},
-    }
-
-
 def _manager(site: Site, layouts: str, clients: str) -> Container:
     spec = site.spec.mig_manager
     volume = config_map_volume("mig-parted-config", layouts or _LAYOUTS)
     if layouts:
-        config_env = {"CONFIG_FILE": "/mig-parted-config/config.yaml"}
+        config_env = {"CONFIG_FILE": f"/mig-parted-config/{MIG_FILE}"}
     else:
         # Under this name the image uses the file only where it cannot ask the driver for profiles.
-        volume["configMap"]["items"] = [{"key": "config.yaml", "path": "config-default.yaml"}]
+        volume["configMap"]["items"] = [{"key": MIG_FILE, "path": "config-default.yaml"}]
         config_env = {"DEFAULT_CONFIG_FILE": "/mig-parted-config/config-default.yaml"}
     return Container(
         name=NAME,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gpuop.model import paths
 from gpuop.model.names import Manifest
 from gpuop.operands.site import Site
 
@@ -41,7 +42,7 @@ def file(volume: Manifest, key: str, directory: str) -> Mount:
 
 
 def validations(propagation: str = "") -> Mount:
-    return host("run-nvidia-validations", "/run/nvidia/validations", type=CREATE, propagation=propagation)
+    return host("run-nvidia-validations", paths.VALIDATIONS, type=CREATE, propagation=propagation)
 
 
 def run_nvidia(propagation: str) -> Mount:
@@ -50,10 +51,10 @@ def run_nvidia(propagation: str) -> Mount:
 
 def host_root(site: Site, read_only: bool = True) -> Mount:
     root = site.spec.host_paths.root_fs
-    return host(HOST_ROOT_VOLUME, root, at="/host", read_only=read_only, propagation=FROM_HOST)
+    return host(HOST_ROOT_VOLUME, root, at=paths.HOST, read_only=read_only, propagation=FROM_HOST)
 
 
-def driver_root(site: Site, at: str = "/driver-root") -> Mount:
+def driver_root(site: Site, at: str = paths.DRIVER_MOUNT) -> Mount:
     root = site.spec.host_paths.driver_install_dir
     return host("driver-install-dir", root, at=at, type=CREATE, propagation=FROM_HOST)
 
@@ -62,9 +63,10 @@ def host_sys(read_only: bool = False) -> Mount:
     return host("host-sys", "/sys", type="Directory", read_only=read_only)
 
 
-CDI_SPECS = host("cdi-root", "/var/run/cdi", type=CREATE)
+CDI_SPECS = host("cdi-root", paths.CDI_SPECS, type=CREATE)
+PLUGIN_SOCKETS = host("device-plugin", paths.PLUGIN_DIRECTORY)
 FIRMWARE = (
     host("firmware-search-path", "/sys/module/firmware_class/parameters/path"),
-    host("nv-firmware", "/run/nvidia/driver/lib/firmware", at="/lib/firmware", type=CREATE),
+    host("nv-firmware", f"{paths.DRIVER_ROOT}/lib/firmware", at="/lib/firmware", type=CREATE),
 )
-MELLANOX = host("run-mellanox-drivers", "/run/mellanox/drivers", type=CREATE, propagation=FROM_HOST)
+MELLANOX = host("run-mellanox-drivers", paths.MELLANOX_DRIVERS, type=CREATE, propagation=FROM_HOST)

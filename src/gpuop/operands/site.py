@@ -86,6 +86,10 @@ class Site:
             secrets,
         )
 
+    def own_config_map(self, name: str, data: dict[str, str]) -> Manifest:
+        metadata = {"name": name, "namespace": self.namespace}
+        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+
     def require(self, config_map: str, setting: str, keys: Sequence[str] = ()) -> Iterator[Problem]:
         """What is wrong with a ConfigMap that a setting names, if it names one."""
         if not config_map:

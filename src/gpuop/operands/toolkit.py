@@ -109,7 +109,7 @@ def _toolkit(site: Site, runtime: Runtime, files: list[_RuntimeFile]) -> Contain
         command=shell("pause-for-containerd", "load-driver-env", "run-toolkit"),
         env={
             "ROOT": spec.install_dir,
-            "NVIDIA_CONTAINER_RUNTIME_MODES_CDI_DEFAULT_KIND": "management.nvidia.com/gpu",
+            "NVIDIA_CONTAINER_RUNTIME_MODES_CDI_DEFAULT_KIND": names.MANAGEMENT_GPUS,
             "NVIDIA_VISIBLE_DEVICES": "void",
             "TOOLKIT_PID_FILE": names.TOOLKIT_PID_FILE,
             "NRI_NAMESPACE": NAMESPACE,

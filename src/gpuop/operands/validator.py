@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from gpuop.model import images
+from gpuop.model import images, names
 from gpuop.operands import gates, validator_pods
 from gpuop.operands.access import READ, account, rule
 from gpuop.operands.containers import NAMESPACE, NODE_NAME, Container, Env, when
 from gpuop.operands.daemonsets import DaemonSet, with_gpu_access
 from gpuop.operands.site import Parts, Site
 
-NAME = "nvidia-operator-validator"
+NAME = names.VALIDATOR
 
 
 def build(site: Site) -> Parts:

@@ -9,7 +9,6 @@ from gpuop.operands.site import Site
 
 CONFIG_MAP = "nvidia-operator-validator-pods"
 _DIRECTORY = "/opt/validator/manifests"
-_APPS = {"cuda": "nvidia-cuda-validator", "plugin": "nvidia-device-plugin-validator"}
 
 
 def are_replaced(site: Site) -> bool:
@@ -23,12 +22,8 @@ def mounts_for(site: Site, component: str) -> list[mounts.Mount]:
 
 
 def config_map(site: Site, account: str) -> Manifest:
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": CONFIG_MAP, "namespace": site.namespace},
-        "data": {_file(component): json.dumps(_pod(site, component, account)) for component in _APPS},
-    }
+    pods = {_file(component): json.dumps(_pod(site, component, account)) for component in names.TEST_PODS}
+    return site.own_config_map(CONFIG_MAP, pods)
 
 
 def _file(component: str) -> str:
@@ -37,7 +32,7 @@ def _file(component: str) -> str:
 
 def _pod(site: Site, component: str, account: str) -> Manifest:
     """The validator fills in the image, namespace, node, tolerations and runtime class."""
-    app = _APPS[component]
+    app = names.TEST_PODS[component]
     common: Manifest = {
         "resources": site.spec.validator.resources.manifest(),
         "securityContext": {"allowPrivilegeEscalation": False},

@@ -5,13 +5,13 @@ from pathlib import Path
 from gpuop.decide.gpu_labels import gpu_labels, label_value
 from gpuop.decide.imex import imex_domain
 from gpuop.model.driver_ready import read_driver_ready
-from gpuop.model.gpu_config import RESOURCE_PREFIX
 from gpuop.model.gpus import Survey
+from gpuop.model.names import NVIDIA_PREFIX
+from gpuop.model.paths import DRIVER_MOUNT, MPS_MOUNT, VALIDATIONS
 from gpuop.model.problems import BadInput
 from gpuop.node import pci
 from gpuop.node.features.settings import FeatureSettings
-from gpuop.node.files import VALIDATIONS, inside, local, read_text
-from gpuop.node.mps.protocol import ROOT as MPS_ROOT
+from gpuop.node.files import inside, local, read_text
 from gpuop.node.mps.protocol import read_claims, started_resources
 
 _MODES = {"0x030200": "compute", "0x030000": "graphics"}
@@ -20,14 +20,14 @@ _IMEX_NODES = "etc/nvidia-imex/nodes_config.cfg"
 
 def driver_root(settings: FeatureSettings) -> str:
     named = read_driver_ready(read_text(local(f"{VALIDATIONS}/driver-ready")))
-    return named.get("DRIVER_ROOT_CTR_PATH") or settings.container_driver_root or "/driver-root"
+    return named.get("DRIVER_ROOT_CTR_PATH") or settings.container_driver_root or DRIVER_MOUNT
 
 
 def sources(settings: FeatureSettings) -> list[Path]:
     """The directories in which a change may change a label."""
     root = local(driver_root(settings))
     imex = [inside(root, _IMEX_NODES).parent, inside(root, _IMEX_NODES.rpartition("/")[0])]
-    return [*imex, local(VALIDATIONS), local(MPS_ROOT)]
+    return [*imex, local(VALIDATIONS), local(MPS_MOUNT)]
 
 
 def node_labels(settings: FeatureSettings, survey: Survey, timestamp: int) -> tuple[dict[str, str], list[str]]:
@@ -53,4 +53,4 @@ def node_labels(settings: FeatureSettings, survey: Survey, timestamp: int) -> tu
             notes.append(f"no gpu.imex-domain label: {source}: {error.strerror}")
         except BadInput as error:
             notes.append(f"no gpu.imex-domain label: {error}")
-    return {RESOURCE_PREFIX + key: label_value(labels[key]) for key in sorted(labels)}, notes
+    return {NVIDIA_PREFIX + key: label_value(labels[key]) for key in sorted(labels)}, notes

@@ -1,3 +1,4 @@
+from gpuop.model import paths
 from gpuop.node.settings import Setting, SettingsWithFile
 
 SHORTEST_INTERVAL = 0.1
@@ -23,7 +24,7 @@ class FeatureSettings(SettingsWithFile):
     no_timestamp = Setting(False, field="flags.gfd.noTimestamp", env="GFD_NO_TIMESTAMP")
     sleep_interval = Setting(60.0, field="flags.gfd.sleepInterval", env="GFD_SLEEP_INTERVAL")
     output_file = Setting(
-        "/etc/kubernetes/node-feature-discovery/features.d/gfd",
+        f"{paths.FEATURE_FILES}/gfd",
         field="flags.gfd.outputFile",
         flags="output-file output o",
         env="GFD_OUTPUT_FILE",

@@ -6,12 +6,13 @@ from collections.abc import Sequence, Set
 
 from gpuop.logs import log
 from gpuop.model.gpus import Gpu
+from gpuop.model.paths import MPS_MOUNT
 from gpuop.node.alarm import Alarm
 from gpuop.node.files import local
 from gpuop.node.gpus import read_gpus, set_exclusive
 from gpuop.node.mps.announcer import Announcer
 from gpuop.node.mps.control import Control
-from gpuop.node.mps.protocol import ROOT, Share, Shares, read_claims, started_resources, write_claims
+from gpuop.node.mps.protocol import Share, Shares, read_claims, started_resources, write_claims
 from gpuop.node.program import EXPECTED, Failure, Notices, messages_of, together
 
 _PROBE_SECONDS = 2.0
@@ -23,7 +24,7 @@ class Daemon:
     def __init__(self, announcer: Announcer) -> None:
         self._wanted: Shares = {}
         self._announcer = announcer
-        self._ready_mark = local(f"{ROOT}/.ready")
+        self._ready_mark = local(f"{MPS_MOUNT}/.ready")
         self._claims: Shares = {}
         self._serving: set[str] = set()
         """Claimed resources whose control daemon has its limits and answers."""

@@ -1,12 +1,12 @@
 import fcntl
 import sys
 
+from gpuop.model.paths import MPS_MOUNT
 from gpuop.model.values import byte_count
 from gpuop.node.files import local
 from gpuop.node.mps.announcer import Announcer
 from gpuop.node.mps.daemon import Daemon
 from gpuop.node.mps.planner import DaemonSettings, Planner
-from gpuop.node.mps.protocol import ROOT
 from gpuop.node.mps.shm import mount_shm
 from gpuop.node.program import Failure, on_hangup, run_program, together
 from gpuop.node.settings import Setting, Settings
@@ -34,12 +34,12 @@ async def _run() -> None:
     daemon = Daemon(announcer)
     planner = Planner(DaemonSettings(), daemon)
     on_hangup(planner.ask_reload)
-    local(ROOT).mkdir(parents=True, exist_ok=True)
-    with local(f"{ROOT}/.daemon.lock").open("w") as lock:
+    local(MPS_MOUNT).mkdir(parents=True, exist_ok=True)
+    with local(f"{MPS_MOUNT}/.daemon.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise Failure(f"another mps-control-daemon is using {ROOT}; run one a node") from None
+            raise Failure(f"another mps-control-daemon is using {MPS_MOUNT}; run one a node") from None
         server = await announcer.listen()
         try:
             await daemon.take_over()

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import msgspec
 
+from gpuop.model.names import NVIDIA_PREFIX
+from gpuop.model.paths import MPS_MOUNT
 from gpuop.node.files import local, read_text, replace_file
 
-ROOT = "/mps"
-SOCKET = f"{ROOT}/.daemon.sock"
-_CLAIMS = f"{ROOT}/.claims.json"
+SOCKET = f"{MPS_MOUNT}/.daemon.sock"
+_CLAIMS = f"{MPS_MOUNT}/.claims.json"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,7 @@ Shares = dict[str, Share]
 
 
 def directory_of(resource: str) -> Path:
-    return local(f"{ROOT}/{resource}")
+    return local(f"{MPS_MOUNT}/{resource}")
 
 
 def read_claims() -> Shares:
@@ -49,5 +50,5 @@ def write_claims(claims: Shares) -> None:
 
 def started_resources() -> list[str]:
     """NVIDIA's daemon leaves no other trace of the GPUs that it holds."""
-    root = local(ROOT)
-    return [str(mark.parent.relative_to(root)) for mark in root.glob("nvidia.com/*/.started")]
+    root = local(MPS_MOUNT)
+    return [str(mark.parent.relative_to(root)) for mark in root.glob(f"{NVIDIA_PREFIX}*/.started")]

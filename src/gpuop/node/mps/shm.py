@@ -5,15 +5,15 @@ import os
 import re
 
 from gpuop.logs import log
+from gpuop.model.paths import MPS_MOUNT
 from gpuop.node.files import local, read_text
-from gpuop.node.mps.protocol import ROOT
 from gpuop.node.program import Failure
 
 _NOSUID, _NODEV, _NOEXEC, _REMOUNT, _RELATIME = 2, 4, 8, 32, 1 << 21
 
 
 def mount_shm(size_bytes: int) -> None:
-    directory = local(f"{ROOT}/shm")
+    directory = local(f"{MPS_MOUNT}/shm")
     directory.mkdir(0o755, parents=True, exist_ok=True)
     # Running clients hold this very tmpfs, so a second call only resizes it.
     kept = directory.is_mount()

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from gpuop.decide.offers import Device
 from gpuop.logs import log
 from gpuop.model.gpu_config import MPS
+from gpuop.model.paths import MPS_MOUNT
 from gpuop.node.capabilities import capability_node, mig_capabilities
 from gpuop.node.files import local
-from gpuop.node.mps.protocol import ROOT as MPS_ROOT
 from gpuop.node.plugin.api import Message, pb
 from gpuop.node.plugin.cdi import VENDOR
 from gpuop.node.plugin.settings import PluginSettings
@@ -59,8 +59,8 @@ class Allocator:
             self._add_cdi(response, [*(f"{VENDOR}/gpu={each}" for each in ids), *self.common_cdi_names])
         if settings.config.sharing.strategy == MPS and devices[0].rule:
             pipe, host = f"{devices[0].offered_as}/pipe", settings.mps_root.rstrip("/")
-            env["CUDA_MPS_PIPE_DIRECTORY"] = f"{MPS_ROOT}/{pipe}"
-            response.mounts.add(container_path=f"{MPS_ROOT}/{pipe}", host_path=f"{host}/{pipe}")
+            env["CUDA_MPS_PIPE_DIRECTORY"] = f"{MPS_MOUNT}/{pipe}"
+            response.mounts.add(container_path=f"{MPS_MOUNT}/{pipe}", host_path=f"{host}/{pipe}")
             response.mounts.add(container_path="/dev/shm", host_path=f"{host}/shm")
         if settings.pass_device_specs and not all(each.startswith("cdi-") for each in strategies):
             host = settings.dev_root.rstrip("/")

@@ -8,8 +8,9 @@ from typing import Any
 
 from gpuop.decide.offers import Device
 from gpuop.logs import log
+from gpuop.model.paths import CDI_SPECS, HOST
 from gpuop.node.commands import run_command
-from gpuop.node.files import HOST, find_inside, local, replace_file
+from gpuop.node.files import find_inside, local, replace_file
 from gpuop.node.plugin.settings import PluginSettings
 from gpuop.node.program import Failure
 
@@ -39,7 +40,7 @@ async def write_specs(
                 raise
             log.warning(f"{feature} is enabled, but the node has none of its devices")
     for name, spec in specs.items():
-        replace_file(local(f"/var/run/cdi/{VENDOR}-{name}.json"), json.dumps(spec).encode())
+        replace_file(local(f"{CDI_SPECS}/{VENDOR}-{name}.json"), json.dumps(spec).encode())
     features = [f"{VENDOR}/{feature}=all" for feature in settings.features if feature in specs]
     return [f"{VENDOR}/imex-channel={number}" for number in channels] + features
 

@@ -9,10 +9,10 @@ import grpc
 
 from gpuop.decide.offers import Device
 from gpuop.logs import log
+from gpuop.model.paths import PLUGIN_DIRECTORY
 from gpuop.node.files import identity, local
 from gpuop.node.pci import numa_node
 from gpuop.node.plugin.api import VERSION, Message, pb
-from gpuop.node.plugin.settings import PLUGIN_DIRECTORY
 from gpuop.node.program import Failure
 
 _OPTIONS = pb.DevicePluginOptions(get_preferred_allocation_available=True)

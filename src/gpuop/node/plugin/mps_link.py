@@ -9,9 +9,10 @@ import msgspec
 
 from gpuop.decide.offers import Device
 from gpuop.model.gpus import Gpu
+from gpuop.model.paths import MPS_MOUNT
 from gpuop.node.alarm import Alarm
 from gpuop.node.files import local
-from gpuop.node.mps.protocol import ROOT, SOCKET, Shares, read_claims, started_resources
+from gpuop.node.mps.protocol import SOCKET, Shares, read_claims, started_resources
 from gpuop.node.program import together
 
 _RECHECK_SECONDS = 5.0
@@ -46,7 +47,7 @@ class MpsLink:
     async def _follow_directory(self) -> None:
         alarm = Alarm()
         while True:
-            alarm.watch(local(ROOT))
+            alarm.watch(local(MPS_MOUNT))
             self._read_directory()
             self._on_change()
             if self._foreign:
@@ -56,7 +57,7 @@ class MpsLink:
     async def _follow_daemon(self) -> None:
         alarm = Alarm()
         while True:
-            alarm.watch(local(ROOT))
+            alarm.watch(local(MPS_MOUNT))
             with suppress(OSError, ValueError, msgspec.DecodeError):
                 await self._listen()
             await alarm.wait()

@@ -8,6 +8,7 @@ from dataclasses import replace
 from gpuop.decide.faults import Ledger, XidFilter
 from gpuop.decide.offers import Offers, plan_offers
 from gpuop.logs import log
+from gpuop.model.paths import PLUGIN_DIRECTORY
 from gpuop.model.problems import BadInput
 from gpuop.node.alarm import Alarm
 from gpuop.node.files import local
@@ -17,7 +18,7 @@ from gpuop.node.plugin.api import Message
 from gpuop.node.plugin.endpoint import Endpoint, device_list
 from gpuop.node.plugin.health import Health
 from gpuop.node.plugin.mps_link import MpsLink
-from gpuop.node.plugin.settings import PLUGIN_DIRECTORY, PluginSettings
+from gpuop.node.plugin.settings import PluginSettings
 from gpuop.node.plugin.supply import Plan, current_supply
 from gpuop.node.program import EXPECTED, Failure, Notices, messages_of, on_hangup, together
 

@@ -1,11 +1,10 @@
 import re
 
 from gpuop.model.gpu_config import MPS
+from gpuop.model.paths import DRIVER_MOUNT, PLUGIN_DIRECTORY
 from gpuop.model.problems import BadInput
 from gpuop.model.values import list_of, text
 from gpuop.node.settings import Setting, SettingsWithFile
-
-PLUGIN_DIRECTORY = "/var/lib/kubelet/device-plugins"
 
 
 class PluginSettings(SettingsWithFile):
@@ -20,7 +19,7 @@ class PluginSettings(SettingsWithFile):
     nvidia_driver_root = Setting("/", field="flags.nvidiaDriverRoot", flags="driver-root nvidia-driver-root")
     nvidia_dev_root = Setting("", field="flags.nvidiaDevRoot", flags="dev-root nvidia-dev-root")
     container_driver_root = Setting(
-        "/driver-root",
+        DRIVER_MOUNT,
         field="flags.plugin.containerDriverRoot",
         flags="driver-root-ctr-path container-driver-root",
         env="DRIVER_ROOT_CTR_PATH CONTAINER_DRIVER_ROOT",

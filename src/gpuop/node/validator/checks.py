@@ -7,6 +7,7 @@ from functools import partial
 from gpuop.logs import log
 from gpuop.model import names
 from gpuop.model.driver_ready import driver_ready_text
+from gpuop.model.paths import MELLANOX_DRIVERS
 from gpuop.node.commands import run_command
 from gpuop.node.files import loaded_modules, local, replace_file
 from gpuop.node.program import Failure
@@ -17,7 +18,6 @@ from gpuop.node.validator.settings import ValidatorSettings
 from gpuop.node.validator.waiting import retried
 
 _MODULES = {"nvidia-fs": "nvidia_fs", "gdrcopy": "gdrdrv", "nvidia-peermem": "nvidia_peermem"}
-_MELLANOX = names.NFD + "pci-15b3.present"
 
 
 async def _driver(settings: ValidatorSettings) -> str:
@@ -85,12 +85,12 @@ async def _module(module: str, settings: ValidatorSettings) -> str:
 async def _mofed(settings: ValidatorSettings) -> str | None:
     from gpuop.node.validator.cluster import node_labels
 
-    if not settings.gpu_direct_rdma_enabled or (await node_labels(settings)).get(_MELLANOX) != "true":
+    if not settings.gpu_direct_rdma_enabled or (await node_labels(settings)).get(names.MELLANOX) != "true":
         log.info("skipped: GPUDirect RDMA is off, or the node has no Mellanox device")
         return None
     if settings.use_host_mofed:
         return await _module("mlx5_core", settings)
-    ready = local("/run/mellanox/drivers/.driver-ready")
+    ready = local(f"{MELLANOX_DRIVERS}/.driver-ready")
 
     async def check() -> None:
         if not ready.exists():

@@ -2,6 +2,7 @@
 
 from gpuop.kube.client import Object
 from gpuop.kube.resources import DAEMON_SETS, NODES
+from gpuop.model import names
 from gpuop.model.nodes import gpu_counts
 from gpuop.node.alarm import Alarm
 from gpuop.node.own_node import connected, labels_of, node_cache, running
@@ -46,7 +47,7 @@ async def offered_resource(settings: ValidatorSettings) -> str:
             offered = [name for name, count in cache.items.get(settings.node_name, {}).items() if count]
             if not offered:
                 raise Failure(f"node {settings.node_name} offers no GPU; see the log of its device plugin pod")
-            return min(offered, key=lambda name: ("/mig-" not in name, name))
+            return min(offered, key=lambda name: (not name.startswith(names.MIG_RESOURCE), name))
 
         async with running(cache):
             return await until_passing(check, patience=_PLUGIN_PATIENCE, alarm=alarm)

@@ -6,10 +6,11 @@ import stat
 from pathlib import Path
 
 from gpuop.logs import log
+from gpuop.model.paths import DEV_CHAR_MOUNT, HOST
 from gpuop.node import pci
 from gpuop.node.capabilities import capability_node, mig_capabilities
 from gpuop.node.commands import run_command
-from gpuop.node.files import HOST, local, read_text
+from gpuop.node.files import local, read_text
 from gpuop.node.program import Failure
 from gpuop.node.validator.driver import Driver
 
@@ -30,7 +31,7 @@ async def link_devices(driver: Driver, dev_root_on_host: str) -> None:
     try:
         _create_missing(driver.root if driver.has_own_dev else local(HOST), control)
         for path, (major, minor) in (control | _gpu_nodes(majors)).items():
-            _link(local(f"/host-dev-char/{major}:{minor}"), dev_root_on_host.rstrip("/") + path)
+            _link(local(f"{DEV_CHAR_MOUNT}/{major}:{minor}"), dev_root_on_host.rstrip("/") + path)
     except OSError as error:
         raise Failure(f"cannot prepare /dev/char: {error}; {_CURE}") from None
 

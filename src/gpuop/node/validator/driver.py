@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuop.model.paths import DRIVER_MOUNT, HOST
 from gpuop.node.commands import run_command
-from gpuop.node.files import HOST, LIBRARY_DIRECTORIES, find_inside, inside, local, read_text
+from gpuop.node.files import LIBRARY_DIRECTORIES, find_inside, inside, local, read_text
 from gpuop.node.program import Failure
 from gpuop.node.validator.settings import ValidatorSettings
 
@@ -26,7 +27,7 @@ class Driver:
 
     def variables(self, settings: ValidatorSettings) -> dict[str, str]:
         host = (settings.host_root, HOST)
-        root = host if self.is_host else (settings.driver_install_dir, "/driver-root")
+        root = host if self.is_host else (settings.driver_install_dir, DRIVER_MOUNT)
         dev = root if self.has_own_dev else host
         return {
             "IS_HOST_DRIVER": str(self.is_host).lower(),

@@ -1,7 +1,8 @@
 from pathlib import Path
 
+from gpuop.model.paths import DRIVER_ROOT, VALIDATIONS
 from gpuop.model.values import list_of, text, whole_number
-from gpuop.node.files import VALIDATIONS, local
+from gpuop.node.files import local
 from gpuop.node.settings import Setting, Settings
 
 
@@ -17,8 +18,8 @@ class ValidatorSettings(Settings):
     output_dir = Setting(VALIDATIONS, flags="output-dir o")
     cleanup_all = Setting(False, flags="cleanup-all r")
     host_root = Setting("/")
-    driver_install_dir = Setting("/run/nvidia/driver")
-    driver_install_dir_ctr_path = Setting("/run/nvidia/driver")
+    driver_install_dir = Setting(DRIVER_ROOT)
+    driver_install_dir_ctr_path = Setting(DRIVER_ROOT)
     disable_dev_char_symlink_creation = Setting(False)
     driver_validation_skip_gpu_init = Setting(False)
     gpu_direct_rdma_enabled = Setting(False)

@@ -2,9 +2,10 @@
 
 from gpuop.logs import log
 from gpuop.model import names
+from gpuop.model.paths import HOST
 from gpuop.node import pci
 from gpuop.node.commands import run_command
-from gpuop.node.files import HOST, find_inside, local, replace_file
+from gpuop.node.files import find_inside, local, replace_file
 from gpuop.node.program import Failure
 from gpuop.node.validator.settings import ValidatorSettings
 from gpuop.node.validator.waiting import retried, until_passing
@@ -96,6 +97,6 @@ async def cc_manager(settings: ValidatorSettings) -> str:
         if not ready.exists():
             raise Failure(f"the confidential computing manager has not written {ready.name}")
 
-    if (await _labels(settings)).get("nvidia.com/cc.capable") == "true":
+    if (await _labels(settings)).get(names.CC_CAPABLE) == "true":
         await retried(settings, check, [ready.parent])
     return ""

@@ -3,6 +3,7 @@
 from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client, Object
 from gpuop.kube.resources import DAEMON_SETS, PODS
+from gpuop.model import names
 from gpuop.node.alarm import Alarm
 from gpuop.node.own_node import connected, running
 from gpuop.node.program import Failure
@@ -10,7 +11,6 @@ from gpuop.node.validator.cluster import PROGRAM
 from gpuop.node.validator.settings import ValidatorSettings
 from gpuop.node.validator.waiting import until_passing
 
-_VALIDATOR = "nvidia-operator-validator"
 _PATIENCE = 300
 
 
@@ -18,7 +18,7 @@ async def run_workload(settings: ValidatorSettings, resource: str = "") -> None:
     """With a resource the pod asks the device plugin for it; without, the runtime injects every GPU."""
     settings.require("node_name", "namespace", "validator_image")
     async with connected(PROGRAM, settings.kubeconfig) as client:
-        pod = _pod(settings, resource, await client.get(DAEMON_SETS, _VALIDATOR, settings.namespace))
+        pod = _pod(settings, resource, await client.get(DAEMON_SETS, names.VALIDATOR, settings.namespace))
         selectors = {
             "labelSelector": f"app={pod['metadata']['labels']['app']}",
             "fieldSelector": f"spec.nodeName={settings.node_name}",
@@ -51,7 +51,8 @@ async def _until_succeeded(client: Client, namespace: str, name: str) -> None:
 
 
 def _pod(settings: ValidatorSettings, resource: str, daemonset: Object | None) -> Object:
-    app, check = ("nvidia-device-plugin-validator", "plugin") if resource else ("nvidia-cuda-validator", "cuda")
+    check = "plugin" if resource else "cuda"
+    app = names.TEST_PODS[check]
     template = daemonset["spec"]["template"]["spec"] if daemonset else {"containers": [{}]}
     resources = template["containers"][0].get("resources", {})
     common = {
@@ -66,13 +67,13 @@ def _pod(settings: ValidatorSettings, resource: str, daemonset: Object | None) -
         kernel["resources"] = resources | {"limits": resources.get("limits", {}) | {resource: "1"}}
     else:
         kernel |= {"securityContext": {"privileged": True}, "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}
-        metadata["annotations"] = {"nvidia.cdi.k8s.io/container.cuda-validation": "management.nvidia.com/gpu=all"}
+        metadata["annotations"] = {f"{names.NRI_DEVICES}cuda-validation": names.ALL_GPUS}
     if daemonset:
         metadata["ownerReferences"] = daemonset["metadata"].get("ownerReferences", [])
     spec = {
         "nodeName": settings.node_name,
         "restartPolicy": "OnFailure",
-        "serviceAccountName": _VALIDATOR,
+        "serviceAccountName": names.VALIDATOR,
         "tolerations": template.get("tolerations", []),
         "imagePullSecrets": [{"name": each} for each in settings.validator_image_pull_secrets],
         "runtimeClassName": settings.validator_runtime_class or None,

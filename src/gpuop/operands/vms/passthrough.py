@@ -1,6 +1,6 @@
 """Whole GPUs for virtual machines: binding them to VFIO, and setting their confidential computing mode."""
 
-from gpuop.model import images
+from gpuop.model import images, paths
 from gpuop.model.pod_fields import Resources
 from gpuop.model.policy_blocks import Program
 from gpuop.operands import driver_manager, mounts
@@ -26,7 +26,7 @@ def build_vfio_manager(site: Site) -> Parts:
         resources=_resources(spec),
         command=shell("run-vfio-manager"),
         args=spec.args or ["--all"],
-        env={"HOST_ROOT": "/host", **spec.variables},
+        env={"HOST_ROOT": paths.HOST, **spec.variables},
         mounts=[
             mounts.host_sys(),
             mounts.host("host-lib-modules", "/lib/modules", type="Directory", read_only=True),
@@ -66,7 +66,7 @@ def build_cc_manager(site: Site) -> Parts:
         },
         mounts=[mounts.host_sys(), mounts.run_nvidia("")],
         security=PRIVILEGED_SHARING,
-        extra=run_on_stop("/bin/rm", "-f", "/run/nvidia/validations/.cc-manager-ctr-ready"),
+        extra=run_on_stop("/bin/rm", "-f", f"{paths.VALIDATIONS}/.cc-manager-ctr-ready"),
     )
     yield DaemonSet(
         app=name,

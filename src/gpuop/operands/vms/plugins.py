@@ -40,7 +40,7 @@ def _build(site: Site, mode: str) -> Parts:
         args=spec.args,
         env={"NODE_NAME": NODE_NAME, "POD_NAMESPACE": NAMESPACE, **identity, **spec.variables},
         mounts=[
-            mounts.host("device-plugin", "/var/lib/kubelet/device-plugins"),
+            mounts.PLUGIN_SOCKETS,
             mounts.CDI_SPECS,
             *(() if is_kata else [mounts.host("vfio", "/dev/vfio")]),
         ],

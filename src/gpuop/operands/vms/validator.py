@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from gpuop.model import paths
 from gpuop.model.policy_blocks import WithEnv
 from gpuop.operands import gates, mounts
 from gpuop.operands.access import account, rule
@@ -26,7 +27,7 @@ def build(site: Site) -> Parts:
     if workloads.mode != "kata":
         # No manager runs under KubeVirt, so a capable node would wait for ever.
         cc_check = replace(cc_check, command=["sh", "-c", "exit 0"])
-    manager_root = mounts.host("driver-install-path", "/run/nvidia/driver", propagation=mounts.FROM_HOST)
+    manager_root = mounts.host("driver-install-path", paths.DRIVER_ROOT, propagation=mounts.FROM_HOST)
     yield DaemonSet(
         app=NAME,
         selector={"app.kubernetes.io/part-of": "gpu-operator"},

@@ -25,8 +25,7 @@ def build(site: Site) -> Parts:
         NAME, site.namespace, in_namespace=[rule("pods", READ)], in_cluster=[rule("nodes", f"{READ} update")]
     )
     if not spec.config.name:
-        metadata = {"name": _DEFAULT_CONFIG_MAP, "namespace": site.namespace}
-        yield {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_KEY: _default_configs()}}
+        yield site.own_config_map(_DEFAULT_CONFIG_MAP, {_KEY: _default_configs()})
     volume = mounts.config_map_volume("vgpu-config", spec.config.name or _DEFAULT_CONFIG_MAP)
     manager = Container(
         name=NAME,
