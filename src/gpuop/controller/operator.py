@@ -14,7 +14,7 @@ from gpuop.controller.view import View
 from gpuop.kube.client import Client
 from gpuop.logs import log
 
-_BACKLOG, _BATCH_SECONDS = 50, 0.1
+_BACKLOG, _BATCH_SECONDS = 50, 0.5
 """With so many nodes yet to label, changes are taken in batches, which costs less than half as much."""
 
 
