@@ -10,12 +10,12 @@ from typer.testing import CliRunner
 from gpuop.cli.main import app
 from gpuop.kube.resources import BY_KIND
 from gpuop.model import names
-from gpuop.operands.access import rule
 from gpuop.sandbox.admin import wait_for
 from gpuop.sandbox.errors import SandboxError
 from gpuop.sandbox.operator_process import kubeconfig_for
 from tests.chart.helm import CHART, helm, output_of
 from tests.cluster.harness import POLICY
+from tests.cluster.reader import reader as reader_flag
 from tests.cluster.test_upgrades import job, problem
 from tests.helpers import PLUGIN, config_map, gpuop, node, policy
 
@@ -24,6 +24,7 @@ pytestmark = pytest.mark.long
 KINDS = {each.plural: kind for kind, each in BY_KIND.items()}
 SERVERS = ("status", "metadata.managedFields", "metadata.generation", "metadata.resourceVersion")
 UNTOLD = (*SERVERS, f"metadata.annotations.{names.INTENT}", "metadata.annotations.deprecated.daemonset")
+STAYS = ("keep", "reload")
 DEFAULTED = ("spec.updateStrategy.rollingUpdate.maxSurge",)
 
 
@@ -99,12 +100,12 @@ class Trial:
     def make(self, *manifests, apply=None, state="ready", flag="-f"):
         cluster, before = self.cluster, Snapshot(self.cluster)
         plan, began = plan_of(cluster, *manifests, flag=flag), time.time()
-        assert plan["changed"] and "AlreadyDue" not in [each["reason"] for each in plan["problems"]]
+        assert plan["changed"] and not {"AlreadyDue", "KeptByApply"} & set(reasons(plan))
         self._steps_before = len(self._steps())
         if plan["cost"]["waves"]:
             # A pod is older than the new driver by whole seconds.
             wait_for(lambda: int(time.time()) > began, "the next second")
-        (apply or self._apply)(*manifests)
+        (apply or self.apply)(*manifests)
         self._until(lambda: self._check(plan, before))
         cluster.wait_for_status(state=state)
         self._check(plan, before)
@@ -112,14 +113,8 @@ class Trial:
         assert run_plan(cluster, *manifests, flag=flag).stdout == "no changes\n"
         return plan
 
-    def _apply(self, *manifests):
-        for each in manifests:
-            if not self.cluster.get(each["kind"], each["metadata"]["name"]):
-                self.cluster.create(each)
-            else:
-                key = "spec" if "spec" in each else "data"
-                patch = [{"op": "replace", "path": f"/{key}", "value": each[key]}]
-                self.cluster.patch(each["kind"], each["metadata"]["name"], patch)
+    def apply(self, *manifests):
+        self.cluster.kubectl("apply", "--validate=false", "-f", "-", stdin="\n".join(map(json.dumps, manifests)))
 
     def _until(self, check):
         def passes():
@@ -176,7 +171,9 @@ class Trial:
             (*key, "start" if not old else "stop" if not new else "restart" if not old & new else "under way")
             for key, old, new in pods
             if old != new
-        } == {(e["operand"], name, e["action"]) for e in cost["pods"] if e["action"] != "keep" for name in e["nodes"]}
+        } == {
+            (e["operand"], name, e["action"]) for e in cost["pods"] if e["action"] not in STAYS for name in e["nodes"]
+        }
 
 
 def fates(plan):
@@ -234,13 +231,24 @@ def test_the_operator_does_to_the_operands_what_the_plan_said(cluster):
     held = change(devicePlugin={"config": {"name": "sharing"}}, state="notReady")
     assert (("hold", "DaemonSet") in actions(held), reasons(held)) == (True, ["ConfigMapMissing"])
     assert fates(trial.make(config_map("sharing", {"any": "version: v1"})))["restart", "device-plugin"] == 2
-    reloaded = trial.make(config_map("sharing", {"other": "version: v1"}))
-    assert (actions(reloaded, "given"), reloaded["objects"], fates(reloaded)) == ([("update", "ConfigMap")], [], {})
+    chosen = node(labels={names.PLUGIN_CONFIG: "any"})
+    assert fates(plan_of(cluster, chosen)) == {("reload", "device-plugin"): 1}
+    cluster.label("gpu-0", {names.PLUGIN_CONFIG: "any"})
+    edited = trial.make(config_map("sharing", {"any": "version: v1\nflags: {}"}))
+    assert (edited["objects"], fates(edited)) == ([], {("keep", "device-plugin"): 1})
+    assert [(each["path"], each["before"]) for each in edited["given"][0]["fields"]] == [("data.any", "version: v1")]
 
     assert fates(change(cdi={"enabled": False}))["restart", "validator"] == 2
     shrunk = change(daemonsets={"nodeSelector": {names.OS_ID: "ubuntu"}})
     assert (fates(shrunk)["stop", "driver"], reasons(shrunk)) == (1, ["DriverStops"])
-    assert cluster.writes_during() == []
+
+    cluster.patch("ClusterPolicy", POLICY, {"spec": {"dcgmExporter": {"enabled": True}}})
+    unchanged = policy({key: each for key, each in spec.items() if each})
+    assert "keep this of ClusterPolicy cluster-policy: spec.dcgmExporter.enabled." in " ".join(
+        run_plan(cluster, unchanged).stderr.split()
+    )
+    assert cluster.writes_during(lambda: trial.apply(unchanged)) == []
+    assert cluster.get("ClusterPolicy", POLICY)["spec"]["dcgmExporter"] == {"enabled": True}
 
 
 def test_the_operator_upgrades_drivers_as_the_plan_said(cluster):
@@ -279,27 +287,17 @@ def test_the_operator_upgrades_drivers_as_the_plan_said(cluster):
     assert cluster.writes_during() == []
 
 
-def test_what_the_plan_says_would_block_does_and_a_narrow_role_is_told_what_it_cannot_see(cluster):
+def test_what_would_block_does_and_a_narrow_role_is_told_what_it_cannot_see(cluster, monkeypatch):
     def driver(version, **upgrades):
         return policy({"driver": {"version": version, "upgradePolicy": {"autoUpgrade": True} | upgrades}})
 
     def obstacles(plan):
         return {each["pod"].partition("/")[2]: each["effect"] for each in plan["cost"]["obstacles"]}
 
-    def role(*rules):
-        metadata = {"name": f"reader-{cluster.namespace}"}
-        rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": metadata}
-        cluster.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "reader"}})
-        cluster.apply(rbac | {"kind": "ClusterRole", "rules": list(rules)})
-        subject = {"kind": "ServiceAccount", "name": "reader", "namespace": cluster.namespace}
-        reference = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole"} | metadata
-        cluster.apply(rbac | {"kind": "ClusterRoleBinding", "roleRef": reference, "subjects": [subject]})
-        return kubeconfig_for(cluster, "reader")
-
-    def as_reader(rules, is_in_force):
-        reader = role(*rules)
-        plans = (plan_of(cluster, change, kubeconfig=reader) for _ in range(100) if not time.sleep(0.05))
-        return reader, next(filter(is_in_force, plans))
+    def as_reader(*without):
+        kubeconfig = reader_flag(cluster, without).partition("=")[2]
+        trails.append(cluster.trail("-".join((cluster.namespace, "reader", *without))))
+        return kubeconfig
 
     cluster.install(driver("1")["spec"])
     for name in ("awaited", "guarded", "plain"):
@@ -308,30 +306,30 @@ def test_what_the_plan_says_would_block_does_and_a_narrow_role_is_told_what_it_c
     job(cluster, "bystander", main={})
     cluster.kubectl("create", "pdb", "guard", "--selector=job=guarded", "--min-available=1")
     wait = {"waitForCompletion": {"podSelector": "job=awaited"}}
-    change, trail = driver("2", **wait), cluster.trail("reader")
+    change, trails = driver("2", **wait), []
     whole = plan_of(cluster, change)
+    with monkeypatch.context() as large:
+        large.setattr("gpuop.insight.residents._FEW_NODES", 0)
+        assert plan_of(cluster, change) == whole
     assert obstacles(whole) == {"awaited": "delays", "guarded": "blocks", "scratch": "blocks"}
 
-    policies = rule("clusterpolicies", "list", "nvidia.com")
-    reader, seen = as_reader([rule("*", "get list", "*")], lambda plan: True)
-    assert seen == whole
+    reader = as_reader()
+    assert plan_of(cluster, change, kubeconfig=reader) == whole
     done = gpuop("plan", "-f", "-", "--kubeconfig", reader, stdin=json.dumps(change))
     assert (done.returncode, done.stderr, "2 pods would block that" in " ".join(done.stdout.split())) == (1, "", True)
-    _, narrow = as_reader([policies, rule("nodes", "list")], lambda plan: "pods" in plan["unseen"])
-    assert {"daemonsets", "roles", "configmaps"} < set(narrow["unseen"]) and set(reasons(narrow)) == {"Unseen"}
+    reader = as_reader("pods", "daemonsets", "roles", "configmaps")
+    narrow = plan_of(cluster, change, kubeconfig=reader)
+    assert (narrow["unseen"], set(reasons(narrow))) == (["configmaps", "daemonsets", "pods", "roles"], {"Unseen"})
     assert (narrow["objects"], narrow["cost"]["pods"]) == (whole["objects"], whole["cost"]["pods"])
     assert (narrow["cost"]["waves"], narrow["cost"]["obstacles"]) == ([["gpu-0"]], [])
     assert run_plan(cluster, driver("1"), kubeconfig=reader).stdout == "no changes\n"
-    as_reader([policies], lambda plan: "nodes" in plan["unseen"])
-    blind = run_plan(cluster, change, kubeconfig=reader)
-    assert (blind.exit_code, "problem: You may not read all nodes" in blind.stderr, trail.writes()) == (1, True, [])
+    blind = run_plan(cluster, change, kubeconfig=as_reader("nodes"))
+    assert (blind.exit_code, "problem: You may not read all nodes" in blind.stderr) == (1, True)
+    assert [each for trail in trails for each in trail.writes()] == []
 
     other = plan_of(cluster, change | {"metadata": {"name": "other", "creationTimestamp": "2001-01-01T00:00:00Z"}})
-    assert (actions(other, "given"), other["objects"], reasons(other)) == (
-        [("create", "ClusterPolicy")],
-        [],
-        ["Ignored"],
-    )
+    assert actions(other, "given") == [("create", "ClusterPolicy")]
+    assert (other["objects"], reasons(other)) == ([], ["Ignored"])
     broken = gpuop("plan", "-f", "-", "--kubeconfig", reader, stdin=json.dumps(policy({"drivr": {}})))
     assert (broken.returncode, broken.stdout, "stdin:1: spec.drivr" in broken.stderr) == (2, "", True)
     cluster.set_spec(driver("1", waitForCompletion={"podSelector": "a in"})["spec"])
@@ -385,7 +383,7 @@ def test_the_operator_does_with_helm_values_what_the_plan_said(cluster):
     assert [field["before"] for each in repairs["objects"] for field in each["fields"]] == ["mine"]
 
     last = plan_of(cluster, {"clusterPolicy": {"deployCR": False}}, flag="--values")
-    assert (last["given"][0]["name"], set(reasons(last))) == (POLICY, {"NoPolicy", "DriverStops"})
+    assert (last["given"][0]["name"], set(reasons(last))) == (POLICY, {"NoPolicy", "DriverStops", "AlreadyDue"})
     assert {(each["action"], each["kind"], each["name"]) for each in last["objects"]} == {
         ("delete", each["kind"], each["metadata"]["name"]) for each in cluster.ours()
     }

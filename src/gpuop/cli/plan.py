@@ -25,7 +25,7 @@ def plan(
       gpuop plan -f policy.yaml
       gpuop plan -f policy.yaml -f sharing-configs.yaml
       gpuop plan --values values.yaml
-      helm get values gpuop | gpuop plan --values - --values new.yaml
+      kubectl kustomize overlays/production | gpuop plan -f -
       gpuop plan -f policy.yaml -o json | jq '.cost.waves | length'
     """
     import msgspec
@@ -33,17 +33,21 @@ def plan(
     from gpuop.cli.cluster import with_cluster
     from gpuop.cli.files import read_files
     from gpuop.cli.plan_text import plan_lines, problem_lines
+    from gpuop.controller.view import POLICIES
     from gpuop.decide.changes.plan import Plan
+    from gpuop.decide.policies import active_policy
     from gpuop.insight.planning import Planning
-    from gpuop.insight.reading import Reading
+    from gpuop.insight.reading import Reading, namespace_of
     from gpuop.kube.client import Client
 
     async def work(client: Client) -> Plan:
-        reading = await Reading.take(client, namespace, os.environ)
-        inputs = read_files(files, values, reading.namespace)
+        # The files first, so that a slip in one does not wait for a large cluster to be read.
+        home = namespace_of(active_policy(await client.list_served(POLICIES)), namespace)
+        inputs = read_files(files, values, home)
         if not (inputs.policies or inputs.drivers or inputs.config_maps or inputs.nodes or inputs.own_pod):
-            kinds = f"ClusterPolicy, NVIDIADriver, Node or ConfigMap of the namespace {reading.namespace}"
+            kinds = f"ClusterPolicy, NVIDIADriver, Node or ConfigMap of the namespace {home}"
             raise BadInput(f"nothing to plan: the input holds no {kinds}")
+        reading = await Reading.take(client, home, os.environ)
         return await Planning(client, reading).of(inputs, replaces_the_release=bool(values))
 
     if not files and not values:

@@ -13,7 +13,10 @@ from gpuop.model.yaml_text import dump_documents
 
 _SIGNS = {"create": "+", "update": "~", "delete": "-", "hold": "!"}
 _DONE = {"create": "created", "update": "changed", "delete": "deleted", "hold": "held back"}
-_FINGERPRINTS = (names.TEMPLATE, names.VERSIONS, names.GATE_IMAGE, names.DISCOVERED, "[DRIVER_CONFIG_DIGEST].value")
+_FINGERPRINTS = (
+    names.TEMPLATE, names.VERSIONS, names.GATE_IMAGE, names.DISCOVERED, names.DRIVER_DIGEST,
+    "[DRIVER_CONFIG_DIGEST].value",
+)  # fmt: skip
 """The operator's own notes, which only follow what they describe."""
 _MOST_ROWS, _MOST_LINES, _NAMED = 8, 12, 3
 _FIELD, _VALUE, _DETAIL = " " * 6, " " * 10, " " * 12
@@ -86,7 +89,10 @@ def _node_changes(changes: Sequence[NodeChange]) -> Lines:
 
 
 def _fields(fields: Sequence[FieldChange]) -> Lines:
-    return (line for each in fields if not each.path.endswith(_FINGERPRINTS) for line in _field(each))
+    shown = [each for each in fields if not each.path.endswith(_FINGERPRINTS)]
+    # The digest alone tells of a change in a ConfigMap that the driver is installed with.
+    shown = shown or [each for each in fields if each.path.endswith(names.DRIVER_DIGEST)]
+    return (line for each in shown for line in _field(each))
 
 
 def _field(change: FieldChange) -> Lines:
@@ -102,10 +108,13 @@ def _field(change: FieldChange) -> Lines:
     yield from _folded(head, _FIELD, _VALUE)
     # With nothing to tell them apart, a diff would leave out the very line that has changed.
     rows = list(difflib.unified_diff(old, new, n=1, lineterm=""))[3:] or [f" {each}" for each in new]
-    for row in rows[:_MOST_LINES]:
+    # Of a container or volume that comes or goes whole, the start tells enough.
+    most = _NAMED if isinstance(change.before or change.after, dict) and sign != "~" else _MOST_LINES
+    most += len(rows) == most + 1
+    for row in rows[:most]:
         yield from [f"{_VALUE}..."] if row.startswith("@@") else _folded(row[1:], f"{_FIELD}  {row[0]} ", _DETAIL)
-    if len(rows) > _MOST_LINES:
-        yield f"{_VALUE}... and {_count(len(rows) - _MOST_LINES, 'more line')}"
+    if len(rows) > most:
+        yield f"{_VALUE}... and {len(rows) - most} more lines"
 
 
 def _bare(path: str, value: Any) -> Any:
@@ -120,7 +129,7 @@ def _as_lines(value: Any) -> list[str]:
     if value is None:
         return []
     if isinstance(value, str):
-        return value.split("\n") if value.strip() else [repr(value)]
+        return value.removesuffix("\n").split("\n") if value.strip() else [repr(value)]
     return dump_documents([value]).removesuffix("...\n").splitlines()
 
 

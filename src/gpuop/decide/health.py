@@ -210,10 +210,10 @@ def _absence(node: Node, workload: Workload) -> tuple[int, Problem]:
 
 
 def untolerated(node: Node, workload: Workload) -> list[Taint]:
-    return [taint for taint in node.taints if not _is_tolerated(taint, workload.tolerations)]
+    return [taint for taint in node.taints if not is_tolerated(taint, workload.tolerations)]
 
 
-def _is_tolerated(taint: Taint, tolerations: Sequence[Manifest]) -> bool:
+def is_tolerated(taint: Taint, tolerations: Sequence[Manifest]) -> bool:
     # Kubernetes' own taints are tolerated by every DaemonSet, or pass by themselves.
     if taint.effect == "PreferNoSchedule" or taint.key.startswith("node.kubernetes.io/"):
         return True

@@ -42,15 +42,21 @@ def plugin_config_problems(site: Site, node: Node, plan: NodePlan) -> Iterator[P
         yield Problem("ConfigLabelIgnored", cause, "Set spec.devicePlugin.config.name, or remove the label.", True)
     if config.name not in site.config_maps:
         return
-    known = site.keys_of(config.name)
-    try:
-        key = choose_config(known, names.PLUGIN_CONFIG, label, config.default, config.fallback_strategies or ["empty"])
-    except BadInput:
-        # A default that does not exist is the policy's problem, and reported there.
-        if label or not config.default:
-            yield _unknown(site, names.PLUGIN_CONFIG, label, config.name, known)
-    else:
+    if (key := plugin_config_key(site, node)) is not None:
         yield from (problem for problem in plugin_problems(site, key) if not problem.warning)
+    # A default that does not exist is the policy's problem, and reported there.
+    elif label or not config.default:
+        yield _unknown(site, names.PLUGIN_CONFIG, label, config.name, site.keys_of(config.name))
+
+
+def plugin_config_key(site: Site, node: Node) -> str | None:
+    """Empty for the empty config, and None where none applies."""
+    config, label = site.spec.device_plugin.config, node.labels.get(names.PLUGIN_CONFIG, "")
+    fallbacks = config.fallback_strategies or ["empty"]
+    try:
+        return choose_config(site.keys_of(config.name), names.PLUGIN_CONFIG, label, config.default, fallbacks)
+    except BadInput:
+        return None
 
 
 def _mig_layout_problems(site: Site, node: Node, plan: NodePlan, generated: ConfigMap | None) -> Iterator[Problem]:

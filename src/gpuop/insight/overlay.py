@@ -1,65 +1,98 @@
-"""Lays the files' objects over a view, as `kubectl apply` or `helm upgrade` would over the cluster."""
+"""Lays the files' objects over a view, each in place of the live one."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
 
-from gpuop.controller.view import View
-from gpuop.decide.changes import given
+from gpuop.decide.changes import given, remarks
 from gpuop.decide.changes.plan import FieldChange, ObjectChange
 from gpuop.insight.reading import Reading
-from gpuop.kube.cache import Cache
-from gpuop.kube.resources import SERVICE_MONITORS
+from gpuop.kube.client import Client
+from gpuop.kube.resources import CONFIG_MAPS, SERVICE_MONITORS
 from gpuop.model.driver_resources import parse_driver_spec
 from gpuop.model.helm_objects import OWN_DEPLOYMENT
 from gpuop.model.inputs import Inputs, own_pod
 from gpuop.model.names import Manifest
 from gpuop.model.policy import parse_spec
-
-T = TypeVar("T")
-
-
-def lay_over(reading: Reading, inputs: Inputs, released: Sequence[Manifest]) -> list[ObjectChange]:
-    """`released` are the objects of a Helm release that the inputs replace: those that they lack are deleted."""
-    view, changes = reading.view, list[ObjectChange]()
-    policies = {name: given.as_written(spec) for name, (_, spec) in inputs.policies.items()}
-    drivers = {name: given.as_written(parse_driver_spec(each["spec"])) for name, each in inputs.drivers.items()}
-    for cache, specs, parse in ((view.policies, policies, parse_spec), (view.drivers, drivers, parse_driver_spec)):
-        after = {name: given.with_spec(cache.items.get(name), name, spec) for name, spec in specs.items()}
-        changes += _lay(cache, after, partial(given.spec_fields, parse=parse), released)
-    changes += _lay(view.config_maps, inputs.config_maps, given.config_map_fields, released)
-    nodes = {name: given.node_after(view.nodes.items.get(name), each) for name, each in inputs.nodes.items()}
-    changes += _lay(view.nodes, nodes, given.node_fields, ())
-    running = reading.deployment and own_pod(reading.deployment)
-    if running and inputs.own_pod and (fields := given.own_pod_fields(running, inputs.own_pod)):
-        changes.append(ObjectChange("update", "Deployment", OWN_DEPLOYMENT, fields))
-    view.ours[SERVICE_MONITORS.kind].is_served |= inputs.has_service_monitors
-    _collect_garbage(view, [each for each in released if each["kind"] == "ClusterPolicy"])
-    return changes
+from gpuop.model.problems import Problem
 
 
-def _lay(
-    cache: Cache[T],
-    after: Mapping[str, T],
-    fields_of: Callable[[T, T], list[FieldChange]],
-    released: Sequence[Manifest],
-) -> Iterator[ObjectChange]:
-    kind = cache.resource.kind
-    for name, value in after.items():
-        if (live := cache.items.get(name)) is None:
-            yield ObjectChange("create", kind, name)
-        elif fields := fields_of(live, value):
-            yield ObjectChange("update", kind, name, fields)
-        cache.pretend(name, value)
-    for name in (each["metadata"]["name"] for each in released if each["kind"] == kind):
-        if name not in after:
-            yield ObjectChange("delete", kind, name)
-            cache.pretend(name, None)
+class Overlay:
+    def __init__(self, client: Client, reading: Reading, inputs: Inputs, replaces_the_release: bool) -> None:
+        self._client, self._reading, self._view, self._inputs = client, reading, reading.view, inputs
+        self._is_helms = replaces_the_release
+        self._release = given.release_of(reading.policy) if replaces_the_release else ""
+        """The Helm release whose objects go if the inputs lack them."""
+        self.problems: list[Problem] = []
 
+    async def lay(self) -> list[ObjectChange]:
+        self._view.ours[SERVICE_MONITORS.kind].is_served |= self._inputs.has_service_monitors
+        return [*self._policies(), *await self._config_maps(), *self._nodes(), *self._deployment()]
 
-def _collect_garbage(view: View, policies: Sequence[Manifest]) -> None:
-    gone = {each["metadata"]["uid"] for each in policies if each["metadata"]["name"] not in view.policies.items}
-    for cache in view.ours.values():
-        for name, live in list(cache.items.items()):
-            if any(owner["uid"] in gone for owner in live["metadata"].get("ownerReferences", ())):
-                cache.pretend(name, None)
+    def _policies(self) -> Iterator[ObjectChange]:
+        policies = {name: spec for name, (_, spec) in self._inputs.policies.items()}
+        drivers = {name: parse_driver_spec(each["spec"]) for name, each in self._inputs.drivers.items()}
+        for cache, specs, parse in (
+            (self._view.policies, policies, parse_spec),
+            (self._view.drivers, drivers, parse_driver_spec),
+        ):
+            live = dict(cache.items)
+            after = {name: given.with_spec(live.get(name), name, spec) for name, spec in specs.items()}
+            for change in self._changes(cache.resource.kind, live, after, partial(given.spec_fields, parse=parse)):
+                if change.action == "delete":
+                    cache.pretend(change.name, None)
+                    self._collect_garbage(live[change.name])
+                yield change
+            for name, manifest in after.items():
+                cache.pretend(name, manifest)
+
+    async def _config_maps(self) -> list[ObjectChange]:
+        """The view keeps no contents, so those that matter are read again."""
+        cache, after = self._view.config_maps, self._inputs.whole_config_maps
+        selectors = [{"fieldSelector": f"metadata.name={name}"} for name in after if name in cache.items]
+        if self._release and cache.is_served:
+            selectors.append({"labelSelector": "app.kubernetes.io/managed-by=Helm"})
+        lists = [await self._client.list_all(CONFIG_MAPS, self._reading.namespace, **each) for each in selectors]
+        live = {each["metadata"]["name"]: each for found in lists for each in found}
+        changes = list(self._changes(CONFIG_MAPS.kind, live, after, given.config_map_fields))
+        for change in changes:
+            cache.pretend(change.name, self._inputs.config_maps.get(change.name))
+        return changes
+
+    def _nodes(self) -> Iterator[ObjectChange]:
+        cache = self._view.nodes
+        for name, manifest in self._inputs.nodes.items():
+            live = cache.items.get(name)
+            cache.pretend(name, after := given.node_after(live, manifest))
+            if live is None:
+                yield ObjectChange("create", "Node", name)
+            elif fields := given.node_fields(live, after):
+                yield ObjectChange("update", "Node", name, fields)
+
+    def _deployment(self) -> Iterator[ObjectChange]:
+        running = self._reading.deployment and own_pod(self._reading.deployment)
+        if running and self._inputs.own_pod and (fields := given.own_pod_fields(running, self._inputs.own_pod)):
+            yield ObjectChange("update", "Deployment", OWN_DEPLOYMENT, fields)
+
+    def _changes(
+        self,
+        kind: str,
+        live: Mapping[str, Manifest],
+        after: Mapping[str, Manifest],
+        fields_of: Callable[[Manifest, Manifest], Sequence[FieldChange]],
+    ) -> Iterator[ObjectChange]:
+        for name, wanted in after.items():
+            if name not in live:
+                yield ObjectChange("create", kind, name)
+            elif fields := fields_of(live[name], wanted):
+                yield ObjectChange("update", kind, name, list(fields))
+                if not self._is_helms and (kept := fields_of(given.after_apply(live[name], wanted), wanted)):
+                    self.problems.append(remarks.kept_by_apply(kind, name, [each.path for each in kept]))
+        for name in live:
+            if name not in after and given.goes_with(self._release, live[name]):
+                yield ObjectChange("delete", kind, name)
+
+    def _collect_garbage(self, owner: Manifest) -> None:
+        for cache in self._view.ours.values():
+            for name, live in list(cache.items.items()):
+                if any(each["uid"] == owner["metadata"]["uid"] for each in live["metadata"].get("ownerReferences", ())):
+                    cache.pretend(name, None)

@@ -8,7 +8,6 @@ from gpuop.controller.picture import Picture
 from gpuop.decide.changes import remarks
 from gpuop.decide.changes.evictions import Drains
 from gpuop.decide.changes.fields import changed_fields, our_part
-from gpuop.decide.changes.given import goes_with, release_of
 from gpuop.decide.changes.nodes import node_changes
 from gpuop.decide.changes.plan import Cost, LeftOut, ObjectChange, Plan, Remark
 from gpuop.decide.changes.pods import PodFates, assumed_pods
@@ -16,12 +15,12 @@ from gpuop.decide.changes.rollout import Rollout, play
 from gpuop.decide.drift import action_for, intent_of
 from gpuop.decide.node_configs import config_problems
 from gpuop.decide.upgrade.targets import is_concerned
-from gpuop.insight.overlay import lay_over
+from gpuop.insight.overlay import Overlay
 from gpuop.insight.reading import Reading
 from gpuop.insight.rehearsal import Rehearsal, as_applied
 from gpuop.insight.residents import Residents
 from gpuop.kube.client import Client
-from gpuop.kube.resources import CONFIG_MAPS, DAEMON_SETS, NAMESPACES, NODES, PODS
+from gpuop.kube.resources import DAEMON_SETS, NAMESPACES, NODES, PODS
 from gpuop.model.inputs import Inputs
 from gpuop.model.names import Manifest
 from gpuop.model.pods import Pod
@@ -45,7 +44,8 @@ class Planning:
 
     async def of(self, inputs: Inputs, replaces_the_release: bool) -> Plan:
         reading, view = self._reading, self._view
-        given = lay_over(reading, inputs, await self._released() if replaces_the_release else ())
+        overlay = Overlay(self._client, reading, inputs, replaces_the_release)
+        given = await overlay.lay()
         nodes_given = dict(view.nodes.items)
         environment = inputs.environment(reading.environment)
         rehearsal = Rehearsal(view, reading.namespace, environment, NODES.plural not in reading.unseen)
@@ -55,14 +55,20 @@ class Planning:
 
         objects = [*self._object_changes(rehearsal.picture), *self._namespace_change(rehearsal.picture)]
         nodes = node_changes(nodes_given, view.nodes.items)
-        fates = PodFates(self._daemonsets, view.ours[DAEMON_SETS.kind].items, objects, rollout)
+        fates = PodFates(
+            self._daemonsets, view.ours[DAEMON_SETS.kind].items, [*given, *objects], rollout, rehearsal.picture.site
+        )
         pods = fates.of(self._nodes, view.nodes.items, self._pods)
         cost = Cost(pods, rollout.waves, _left_out(rollout), drains.evictions, drains.obstacles)
         changed = bool(given or objects or nodes or pods or rollout.waves)
 
-        problems = self._new_problems(rehearsal.picture, objects) | dict(remarks.hazards(cost))
+        problems = self._new_problems(rehearsal.picture, objects) | dict(remarks.hazards(cost, given))
         unseen = sorted({*reading.unseen, *self._residents.unseen})
-        general = [*self._what_goes_unheeded(rehearsal.picture, inputs), *remarks.blind_spots(unseen)]
+        general = [
+            *overlay.problems,
+            *self._what_goes_unheeded(rehearsal.picture, inputs),
+            *remarks.blind_spots(unseen),
+        ]
         if changed:
             general += [*rollout.problems, *self._what_else_matters(rehearsal.picture, given)]
         problems |= {problem: [] for problem in general}
@@ -88,15 +94,6 @@ class Planning:
         if PODS.plural not in self._reading.unseen or any(pods.values()):
             return pods
         return {name: assumed_pods(node, self._daemonsets.values()) for name, node in self._nodes.items()}
-
-    async def _released(self) -> list[Manifest]:
-        """What the live policy's Helm release has made, of the kinds that the operator reads."""
-        release, view = release_of(self._reading.policy), self._view
-        found = [*view.policies.items.values(), *view.drivers.items.values()]
-        if release and view.config_maps.is_served:
-            selector = "app.kubernetes.io/managed-by=Helm"
-            found += await self._client.list_all(CONFIG_MAPS, self._reading.namespace, labelSelector=selector)
-        return [each for each in found if goes_with(release, each)]
 
     async def _upgrade(self, picture: Picture) -> tuple[Rollout, Drains]:
         observed = filter(None, map(picture.observe, sorted(self._view.nodes.items)))

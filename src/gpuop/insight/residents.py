@@ -8,12 +8,23 @@ from gpuop.decide.changes.evictions import Budget, Resident
 from gpuop.kube.client import Client, Object
 from gpuop.kube.errors import ApiError
 from gpuop.kube.resources import DISRUPTION_BUDGETS, PODS, RESOURCE_CLAIMS, Resource
+from gpuop.model.names import OPERAND
 from gpuop.model.policy import PolicySpec
 from gpuop.model.tenants import Tenant
 
+_FEW_NODES = 20
+
+
+def _lists(nodes: Collection[str], ours: str) -> list[tuple[str, dict[str, str]]]:
+    """Namespaces and selectors that find each pod once. Of many nodes, they leave out the operands at least."""
+    if len(nodes) <= _FEW_NODES:
+        return [("", {"fieldSelector": f"spec.nodeName={name}"}) for name in sorted(nodes)]
+    theirs = f"metadata.namespace!={ours},status.phase!=Succeeded,status.phase!=Failed"
+    return [("", {"fieldSelector": theirs}), (ours, {"labelSelector": f"!{OPERAND}"})]
+
 
 class Residents(Tenants):
-    """One list serves all the nodes, where the operator lists each node's pods as its turn comes."""
+    """Lists them all at once, where the operator lists each node's as its turn comes."""
 
     def __init__(self, client: Client, namespace: str) -> None:
         super().__init__(client, namespace, lambda _: None)
@@ -22,13 +33,14 @@ class Residents(Tenants):
 
     async def load(self, nodes: Collection[str], spec: PolicySpec) -> None:
         classes = (spec.operator.runtime_class, "nvidia-cdi", "nvidia-legacy")
-        try:
-            async for page in self._client.pages(PODS, fieldSelector="status.phase!=Succeeded,status.phase!=Failed"):
-                for pod in (each for each in page["items"] if each["spec"].get("nodeName") in nodes):
-                    if tenant := Tenant.of(pod, self._namespace, classes, await self._may_hold_a_claim(pod)):
-                        self.by_node[pod["spec"]["nodeName"]].append(Resident.of(tenant, pod))
-        except ApiError as error:
-            self._note(error, PODS)
+        for namespace, selectors in _lists(nodes, self._namespace):
+            try:
+                async for page in self._client.pages(PODS, namespace, **selectors):
+                    for pod in (each for each in page["items"] if each["spec"].get("nodeName") in nodes):
+                        if tenant := Tenant.of(pod, self._namespace, classes, await self._may_hold_a_claim(pod)):
+                            self.by_node[pod["spec"]["nodeName"]].append(Resident.of(tenant, pod))
+            except ApiError as error:
+                self._note(error, PODS)
 
     async def budgets(self) -> list[Budget]:
         try:

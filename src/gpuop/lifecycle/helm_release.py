@@ -6,8 +6,9 @@ import json
 
 from gpuop.kube.client import Client, Object
 from gpuop.kube.resources import SECRETS
+from gpuop.model.names import HELM_RELEASE
 
-NAME, NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
+NAME, NAMESPACE = HELM_RELEASE, "meta.helm.sh/release-namespace"
 
 
 async def stored_revisions(client: Client, name: str, namespace: str) -> list[Object]:

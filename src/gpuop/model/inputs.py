@@ -110,6 +110,8 @@ class Inputs:
     has_service_monitors: bool = False
     own_pod: OwnPod | None = None
     warnings: list[str] = field(default_factory=list)
+    whole_config_maps: dict[str, Manifest] = field(default_factory=dict)
+    """With their contents, for a diff."""
 
     def environment(self, otherwise: Mapping[str, str]) -> Mapping[str, str]:
         return self.own_pod.environment if self.own_pod else otherwise
@@ -201,6 +203,7 @@ def _keep(inputs: Inputs, manifest: Manifest, spec: Any, namespace: str) -> None
         inputs.nodes[metadata["name"]] = manifest
     elif metadata["namespace"] in ("", namespace):
         inputs.config_maps[metadata["name"]] = ConfigMap.from_manifest(manifest)
+        inputs.whole_config_maps[metadata["name"]] = manifest
 
 
 def _not_an_object(document: Any) -> tuple[FieldPath, str]:

@@ -84,6 +84,7 @@ ANY_OWNER = "*"
 
 # On the policy.
 ADOPTING = "gpuop.io/adopting"
+HELM_RELEASE = "meta.helm.sh/release-name"
 
 
 def fingerprint(text: str, length: int = 16) -> str:

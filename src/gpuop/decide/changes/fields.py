@@ -56,7 +56,8 @@ def changed_fields(live: Manifest, wanted: Manifest, ours: Manifest | None = Non
 
 
 def _hidden(value: Any, shown: Any) -> set[str]:
-    plain, safe = ({line.rstrip(",") for line in json.dumps(each, indent=0).splitlines()} for each in (value, shown))
+    """The lines that masking has changed."""
+    plain, safe = ({*re.split(r",?\n|\\n", json.dumps([each], indent=0))} for each in (value, shown))
     return plain - safe
 
 

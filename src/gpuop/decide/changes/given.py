@@ -1,5 +1,6 @@
 """The user's own objects: what applying the files makes of each, and how that differs from the live one."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -8,34 +9,38 @@ from pydantic import BaseModel
 from gpuop.decide.changes.fields import changed_fields
 from gpuop.decide.changes.nodes import edited
 from gpuop.decide.changes.plan import FieldChange
-from gpuop.model.config_maps import ConfigMap
 from gpuop.model.inputs import OwnPod
-from gpuop.model.names import Manifest
+from gpuop.model.names import HELM_RELEASE, Manifest
 from gpuop.model.nodes import Node
 from gpuop.model.policy import InvalidPolicy
 
-_RELEASE, _RETENTION = "meta.helm.sh/release-name", "helm.sh/resource-policy"
+_RETENTION, _LAST_APPLIED = "helm.sh/resource-policy", "kubectl.kubernetes.io/last-applied-configuration"
 
 
-def as_written(spec: BaseModel) -> Manifest:
+def _as_written(spec: BaseModel) -> Manifest:
     return spec.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
 
-def with_spec(live: Manifest | None, name: str, spec: Manifest) -> Manifest:
+def with_spec(live: Manifest | None, name: str, spec: BaseModel) -> Manifest:
     """A new one has no creation time, whatever its file says, and so is younger than any that exists."""
-    return (live or {"metadata": {"name": name, "uid": "(new)", "generation": 1}}) | {"spec": spec}
+    return (live or {"metadata": {"name": name, "uid": "(new)", "generation": 1}}) | {"spec": _as_written(spec)}
 
 
 def spec_fields(live: Manifest, after: Manifest, parse: Callable[[Any], BaseModel]) -> list[FieldChange]:
     """Both are read as the operator reads them, so that another spelling is no change."""
 
-    def read(manifest: Manifest) -> Manifest:
-        try:
-            return {"spec": _without_empty(as_written(parse(manifest.get("spec"))))}
-        except InvalidPolicy:
-            return {"spec": manifest["spec"]}
+    def differences(form: Callable[[BaseModel], Manifest]) -> list[FieldChange]:
+        def read(manifest: Manifest) -> Manifest:
+            try:
+                return {"spec": form(parse(manifest.get("spec")))}
+            except InvalidPolicy:
+                return {"spec": manifest["spec"]}
 
-    return changed_fields(read(live), read(after))
+        return changed_fields(read(live), read(after))
+
+    # An empty value is mostly the same as none, but not where it displaces a default.
+    stated = differences(lambda spec: _without_empty(_as_written(spec)))
+    return stated or differences(lambda spec: spec.model_dump(mode="json", by_alias=True))
 
 
 def _without_empty(block: Manifest) -> Manifest:
@@ -47,9 +52,29 @@ def _without_empty(block: Manifest) -> Manifest:
     return {key: value for key, value in pruned.items() if value not in (None, {}, [], "")}
 
 
-def config_map_fields(live: ConfigMap, after: ConfigMap) -> list[FieldChange]:
-    """Only a digest of the contents is kept."""
-    return changed_fields(*({"keys": list(each.keys), "digest": each.digest} for each in (live, after)))
+def _contents(config_map: Manifest) -> Manifest:
+    return {section: config_map.get(section) or None for section in ("data", "binaryData")}
+
+
+def config_map_fields(live: Manifest, after: Manifest) -> list[FieldChange]:
+    return changed_fields(_contents(live), _contents(after))
+
+
+def after_apply(live: Manifest, given: Manifest) -> Manifest:
+    """What `kubectl apply` makes of a file: it removes a field only if an earlier apply has set it."""
+    try:
+        last = json.loads(live["metadata"]["annotations"][_LAST_APPLIED])
+    except (KeyError, ValueError):
+        last = {}
+    return dict(_three_way(last, live, given))
+
+
+def _three_way(last: Any, live: Any, given: Any) -> Any:
+    if not (isinstance(live, dict) and isinstance(given, dict)):
+        return given
+    last = last if isinstance(last, dict) else {}
+    kept = {key: value for key, value in live.items() if key not in last}
+    return kept | {key: _three_way(last.get(key), live.get(key), value) for key, value in given.items()}
 
 
 def own_pod_fields(live: OwnPod, after: OwnPod) -> list[FieldChange]:
@@ -71,7 +96,7 @@ def node_fields(live: Node, after: Node) -> list[FieldChange]:
 
 
 def release_of(manifest: Manifest | None) -> str:
-    return str((manifest or {}).get("metadata", {}).get("annotations", {}).get(_RELEASE, ""))
+    return str((manifest or {}).get("metadata", {}).get("annotations", {}).get(HELM_RELEASE, ""))
 
 
 def goes_with(release: str, manifest: Manifest) -> bool:

@@ -33,7 +33,7 @@ class NodeChange(_Part, frozen=True):
 class PodChange(_Part, frozen=True):
     """An operand has one pod a node."""
 
-    action: Literal["restart", "start", "stop", "keep"]
+    action: Literal["restart", "start", "stop", "reload", "keep"]
     operand: str
     reason: str
     nodes: list[str]

@@ -8,7 +8,8 @@ from typing import Literal
 
 from gpuop.decide.changes.plan import ObjectChange, PodChange
 from gpuop.decide.changes.rollout import Rollout
-from gpuop.decide.health import _is_tolerated
+from gpuop.decide.health import is_tolerated
+from gpuop.decide.node_configs import plugin_config_key
 from gpuop.decide.upgrade.snapshot import Snapshot
 from gpuop.model import names
 from gpuop.model.driver_policy import UpgradePolicy
@@ -16,17 +17,21 @@ from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
 from gpuop.model.pods import Pod, PodState
 from gpuop.model.selectors import admits
+from gpuop.operands.plugin_config import reads_configs
+from gpuop.operands.site import Site
 from gpuop.operands.stack import OPERANDS
 
-_Fate = tuple[Literal["restart", "start", "stop", "keep"], str]
+_Fate = tuple[Literal["restart", "start", "stop", "reload", "keep"], str]
 _ROLLS: _Fate = "restart", "rolling update"
 _MOVES: _Fate = "restart", "moves to another DaemonSet"
 _NEW_DRIVER: _Fate = "restart", "new driver"
 _AFTER_THE_DRIVER: _Fate = "restart", "after the driver"
 _REVALIDATES: _Fate = "restart", "validates the node again"
-_KEEPS: _Fate = "keep", "changes when the pod is next deleted"
+_KEEPS: _Fate = "keep", "old template until it is deleted"
+_RELOADS: _Fate = "reload", "its config changes"
+_MISSES_THE_EDIT: _Fate = "keep", "old config until it restarts"
 _ANY_POLICY = UpgradePolicy()
-_ACTIONS = ("stop", "restart", "start", "keep")
+_ACTIONS = ("stop", "restart", "start", "reload", "keep")
 
 
 def _operand(daemonset: Manifest) -> str:
@@ -39,7 +44,7 @@ def _runs_on(daemonset: Manifest, node: Node, is_there: bool) -> bool:
         pod.get("nodeSelector", {}).items() <= node.labels.items()
         and ("affinity" not in pod or admits(pod["affinity"], node.name, node.labels.get))
         and all(
-            (is_there and taint.effect != "NoExecute") or _is_tolerated(taint, pod.get("tolerations", ()))
+            (is_there and taint.effect != "NoExecute") or is_tolerated(taint, pod.get("tolerations", ()))
             for taint in node.taints
         )
     )
@@ -65,11 +70,14 @@ class PodFates:
         self,
         before: Mapping[str, Manifest],
         after: Mapping[str, Manifest],
-        changes: Iterable[ObjectChange],
+        changes: Sequence[ObjectChange],
         rollout: Rollout,
+        site: Site | None,
     ) -> None:
-        """`before` and `after` are the DaemonSets."""
-        self._before, self._after, self._rollout = before, after, rollout
+        """`before` and `after` are the DaemonSets. `changes` are the user's and the operator's."""
+        self._before, self._after, self._rollout, self._site = before, after, rollout, site
+        config_map = "ConfigMap", site and site.spec.device_plugin.config.name
+        self._edited_configs = {field.path for e in changes if (e.kind, e.name) == config_map for field in e.fields}
         self._drained = {name for wave in rollout.waves for name in wave}
         updates = [each for each in changes if (each.action, each.kind) == ("update", "DaemonSet")]
         self._updated = {each.name for each in updates}
@@ -111,8 +119,21 @@ class PodFates:
                     yield operand, ("start", "")
             elif name is None:
                 yield operand, ("stop", "")
-            elif fate := self._fate(pod, name, pod.uid in behind, operand in holders):
-                yield operand, fate
+            else:
+                fate = self._fate(pod, name, pod.uid in behind, operand in holders)
+                if fate := fate or self._new_config(name, before or after, after):
+                    yield operand, fate
+
+    def _new_config(self, daemonset: str, before: Node, after: Node) -> _Fate | None:
+        """NVIDIA's config-manager follows the node's label, but not the ConfigMap."""
+        if self._site is None or not reads_configs(self._after[daemonset]):
+            return None
+        had, gets = (plugin_config_key(self._site, each) for each in (before, after))
+        if gets is not None and had != gets:
+            return _RELOADS
+        if f"data.{gets}" in self._edited_configs:
+            return _RELOADS if self._site.is_native else _MISSES_THE_EDIT
+        return None
 
     def _fate(self, pod: Pod, daemonset: str, is_behind: bool, holds_files: bool) -> _Fate | None:
         is_retemplated = daemonset in self._retemplated

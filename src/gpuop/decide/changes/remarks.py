@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpuop.decide.changes.plan import Cost
+from gpuop.decide.changes.plan import Cost, ObjectChange
+from gpuop.model.names import MIG_CONFIG
 from gpuop.model.problems import Problem
 
 NO_POLICY = Problem(
@@ -46,6 +47,12 @@ def invalid_policy(name: str, mistake: str) -> Problem:
     return Problem("InvalidPolicy", cause, "Add a corrected one to the files.")
 
 
+def kept_by_apply(kind: str, name: str, paths: Sequence[str]) -> Problem:
+    some = ", ".join(paths[:3]) + f" and {len(paths) - 3} more" * (len(paths) > 3)
+    cause = f"The plan removes what the file lacks, but kubectl apply would keep this of {kind} {name}: {some}."
+    return Problem("KeptByApply", cause, "Add it to the file, or use kubectl replace.", warning=True)
+
+
 def blind_spots(unseen: Sequence[str]) -> Iterator[Problem]:
     for kind in (each for each in unseen if each in _WITHOUT):
         yield Problem("Unseen", f"You may not read all {kind}.", _WITHOUT[kind], warning=kind != "nodes")
@@ -54,8 +61,14 @@ def blind_spots(unseen: Sequence[str]) -> Iterator[Problem]:
         yield Problem("Unseen", f"You may not read all {', '.join(rest)}.", cure, warning=True)
 
 
-def hazards(cost: Cost) -> Iterator[tuple[Problem, list[str]]]:
+def hazards(cost: Cost, given: Sequence[ObjectChange]) -> Iterator[tuple[Problem, list[str]]]:
+    if nodes := [each.name for each in given if any(f.path == f"labels.{MIG_CONFIG}" for f in each.fields)]:
+        cause = "The MIG manager would stop the operands and partition the GPUs anew, with no drain."
+        yield Problem("MIGChanges", cause, "Drain the node first.", warning=True), nodes
     for each in cost.pods:
         if (each.action, each.operand) == ("stop", "driver"):
             cause = "The driver's pod would stop with no drain, under any GPU pod on the node."
             yield Problem("DriverStops", cause, "Drain the node first.", warning=True), each.nodes
+        elif each.action in ("stop", "restart") and each.operand == "mps-control-daemon":
+            cause = "The MPS daemon would stop, which ends its clients."
+            yield Problem("MPSStops", cause, "Let their work finish first.", warning=True), each.nodes
