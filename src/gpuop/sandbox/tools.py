@@ -1,8 +1,9 @@
 """Installs etcd, Kubernetes and Helm from conda-forge into the user's cache, on first use."""
 
-import asyncio
 import fcntl
 import os
+import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,30 +19,23 @@ def cache_directory() -> Path:
 def install() -> Path:
     """The directory that holds the programs."""
     version = os.environ.get("GPUOP_SANDBOX_KUBERNETES", DEFAULT_KUBERNETES)
-    prefix = cache_directory() / f"kubernetes-{version}"
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+){1,2}", version):
+        raise SandboxError(f"GPUOP_SANDBOX_KUBERNETES is {version!r}; write a version such as {DEFAULT_KUBERNETES}")
+    packages = [f"kubernetes-server {version}.*", f"kubernetes-client {version}.*", "etcd", "kubernetes-helm"]
+    cache = cache_directory()
+    prefix = cache / f"kubernetes-{version}"
     complete = prefix / ".complete"
     if not complete.exists():
-        prefix.mkdir(parents=True, exist_ok=True)
-        with (cache_directory() / "install.lock").open("w") as lock:
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / "install.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
                 print(f"Installing Kubernetes {version} and etcd into {prefix}, once", file=sys.stderr)
-                asyncio.run(_download(version, prefix))
+                command = [sys.executable, "-m", "gpuop.sandbox.conda", str(prefix), str(cache), *packages]
+                # It holds the lock too, in case it outlives us.
+                done = subprocess.run(command, capture_output=True, text=True, pass_fds=[lock.fileno()])
+                if done.returncode:
+                    why = done.stderr.strip() or f"the installer ended with {done.returncode}"
+                    raise SandboxError(f"cannot install Kubernetes {version} from conda-forge: {why}")
                 complete.touch()
     return prefix / "bin"
-
-
-async def _download(version: str, prefix: Path) -> None:
-    import rattler
-
-    packages = [f"kubernetes-server {version}.*", f"kubernetes-client {version}.*", "etcd", "kubernetes-helm"]
-    try:
-        records = await rattler.solve(
-            ["conda-forge"],
-            packages,
-            gateway=rattler.Gateway(cache_dir=cache_directory() / "repodata"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, prefix, cache_dir=cache_directory() / "packages", show_progress=False)
-    except Exception as error:  # rattler's errors share no base class
-        raise SandboxError(f"cannot install Kubernetes {version} from conda-forge: {error}") from None
