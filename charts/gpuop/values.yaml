@@ -49,6 +49,11 @@ operator:
 clusterPolicy:
   deployCR: true
 
+# A PrometheusRule with files/alerts.yaml. `labels` are those that your Prometheus selects rules by.
+alerts:
+  enabled: false
+  labels: {}
+
 # Further manifests, each run through the template engine.
 extraObjects: []
 

@@ -26,6 +26,10 @@ def machine_tree():
     return _tree(*_SYSTEM, *node, "buildah", "make", "netavark")
 
 
+def promtool_tree():
+    return _tree("base-passwd", "promtool")
+
+
 def _tree(*packages):
     tree = CACHE / f"{SUITE}-{hashlib.sha256(' '.join(packages).encode()).hexdigest()[:12]}"
     if not tree.exists():

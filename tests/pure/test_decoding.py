@@ -19,7 +19,7 @@ NODE = {
     "spec": {"unschedulable": True, "taints": [{"key": "k", "value": "v", "effect": "NoSchedule"}]},
     "status": {
         "allocatable": {"nvidia.com/gpu": "8"},
-        "capacity": {"nvidia.com/gpu": "8"},
+        "capacity": {"nvidia.com/gpu": "9"},
         "conditions": [{"type": "Ready", "status": "False", "message": "unread"}],
         "images": [{"names": ["unread"]}],
         "nodeInfo": dict.fromkeys(("containerRuntimeVersion", "kubeletVersion", "kernelVersion", "architecture"), "x"),

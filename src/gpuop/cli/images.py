@@ -32,6 +32,12 @@ def images(
     """List the images that the pods would pull.
 
     Reads the cluster if given no -f, --values or --os, or if given --kubeconfig or --context. It changes nothing.
+
+    \b
+    Examples:
+      gpuop images
+      gpuop images --values values.yaml --os ubuntu24.04 --os rhel9
+      gpuop images --mirror mirror.example.com:5000
     """
     from gpuop.cli.files import read_files
     from gpuop.decide.image_list import ImageList, registry_from

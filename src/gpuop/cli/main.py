@@ -10,14 +10,6 @@ from gpuop.cli import adopt, completion, crds, demo, doctor, images, operator, p
 from gpuop.cli.terminal import fail
 from gpuop.model.problems import BadInput
 
-_EXAMPLES = {
-    "operator": "\b\nExamples:\n  gpuop operator --leader-elect\n  gpuop operator --context staging --log-level debug",
-    "images": (
-        "\b\nExamples:\n  gpuop images\n  gpuop images --values values.yaml --os ubuntu24.04 --os rhel9\n"
-        "  gpuop images --mirror mirror.example.com:5000"
-    ),
-}
-
 app = typer.Typer(
     help="Makes NVIDIA GPU nodes usable and keeps them so.",
     epilog="Each command's --help has examples.",
@@ -40,7 +32,7 @@ for command in (
     demo.demo,
     completion.completion,
 ):
-    app.command(epilog=_EXAMPLES.get(command.__name__))(command)
+    app.command()(command)
 app.add_typer(sandbox.app, name="sandbox")
 
 

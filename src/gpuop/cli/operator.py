@@ -30,7 +30,13 @@ def operator(
     ] = 300,
     log_level: Literal["debug", "info", "warning", "error"] = "info",
 ) -> None:
-    """Run the controller."""
+    """Run the controller.
+
+    \b
+    Examples:
+      gpuop operator --leader-elect
+      gpuop operator --context staging --log-level debug
+    """
     import asyncio
 
     from gpuop import logs

@@ -1,8 +1,13 @@
 """The operator's metrics, under NVIDIA's names."""
 
+from collections.abc import Iterator
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from gpuop.controller.picture import Picture
+from gpuop.controller.view import View
 from gpuop.decide.upgrade.roster import Stage
 from gpuop.model.names import Manifest
 
@@ -16,6 +21,32 @@ _UPGRADES = {
         {*Stage} - {Stage.AT_REST, Stage.ACTIVE, Stage.VALIDATED, Stage.DOWN, Stage.FAILED},
     ),
 }
+_AWAITS_A_DRIVER = ("Upgrading", "UpgradeWaiting", "UpgradeSkipped", "DriverOutdated")
+
+
+class NodeMetrics(Collector):
+    """Only a node in trouble has a series."""
+
+    def __init__(self, view: View, picture: Picture) -> None:
+        self._view, self._picture = view, picture
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        tally = self._picture.tally
+        not_ready = GaugeMetricFamily(
+            "gpu_operator_node_not_ready", "1, by node and reason.", labels=("node", "reason")
+        )
+        errors = ((problem.reason, nodes) for problem, nodes in tally.nodes_with.items() if not problem.warning)
+        for name, reason in {(name, reason) for reason, nodes in errors for name in nodes}:
+            # Such a node may wait for days, and works meanwhile.
+            if reason not in _AWAITS_A_DRIVER or tally.health[name].ready != tally.health[name].desired:
+                not_ready.add_metric((name, reason), 1)
+        yield not_ready
+        meaning = "Devices that a node has and does not offer."
+        unhealthy = GaugeMetricFamily("gpu_operator_node_gpus_unhealthy", meaning, labels=("node",))
+        for node in self._view.nodes.items.values():
+            if node.unhealthy_gpus:
+                unhealthy.add_metric((node.name,), node.unhealthy_gpus)
+        yield unhealthy
 
 
 class Metrics:
@@ -32,6 +63,7 @@ class Metrics:
             name: self._gauge(f"nodes_upgrades_{name}", meaning) for name, (meaning, _) in _UPGRADES.items()
         }
         self._free_slots = self._gauge("nodes_upgrades_available", "Nodes that could begin an upgrade now.")
+        self._halted = self._gauge("driver_upgrade_halted", "1 if failed nodes have stopped an upgrade.")
         self._passes = self._counter("reconciliation_total", "Times that the policy was judged.")
         self._failed = self._counter("reconciliation_failed_total", "Times that it was judged not ready.")
 
@@ -59,4 +91,5 @@ class Metrics:
             counts = picture.rollouts.counts
             for name, (_, stages) in _UPGRADES.items():
                 self._upgrades[name].set(sum(counts[stage] for stage in stages))
+            self._halted.set(picture.rollouts.is_halted)
             self._free_slots.set(picture.rollouts.free_slots)

@@ -3,7 +3,7 @@
 import asyncio
 from itertools import chain
 
-from gpuop.controller.metrics import Metrics
+from gpuop.controller.metrics import Metrics, NodeMetrics
 from gpuop.controller.node_writer import NodeWriter
 from gpuop.controller.object_writer import ObjectWriter
 from gpuop.controller.picture import Picture
@@ -20,6 +20,7 @@ _BACKLOG, _BATCH_SECONDS = 50, 0.5
 
 async def operate(client: Client, view: View, settings: Settings, metrics: Metrics) -> None:
     picture = Picture(view, settings.namespace, settings.environment, settings.gpu_grace)
+    metrics.registry.register(NodeMetrics(view, picture))
     nodes = NodeWriter(client, view, picture, view.wake.set)
     objects = ObjectWriter(client, view, picture, settings.namespace, view.wake.set)
     upgrades = Upgrader(client, view, picture, settings.namespace, view.wake.set)

@@ -219,5 +219,4 @@ def _upgrade(picture: Picture) -> Manifest | None:
         counts[_UPGRADE_STAGES.get(stage, "pending")] += count
     if counts["done"] == counts.total():
         return None
-    is_halted = any(problem.reason == "UpgradeHalted" for problem in picture.rollouts.problems())
-    return {"total": counts.total(), **counts, "halted": is_halted}
+    return {"total": counts.total(), **counts, "halted": picture.rollouts.is_halted}

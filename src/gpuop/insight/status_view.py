@@ -21,8 +21,6 @@ from gpuop.model.names import Manifest
 from gpuop.model.nodes import NODE_FIELDS, Node
 
 MOST_WHOLE_PODS = 1000
-_NODE_FIELDS: Manifest = {**NODE_FIELDS}
-_NODE_FIELDS["status"] = _NODE_FIELDS["status"] | {"capacity": ...}
 _HOLDING_A_NODE = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -36,7 +34,7 @@ class StatusView(View):
         self.unseen: set[str] = set()
         """The kinds that the user may not list."""
         self._caches.remove(self.nodes)
-        self.nodes = Cache(client, NODES, self._keeping_offers, self._on_node, decoder=Decoder(_NODE_FIELDS))
+        self.nodes = Cache(client, NODES, self._keeping_offers, self._on_node, decoder=Decoder(NODE_FIELDS))
         self.deployments = Cache(client, DEPLOYMENTS, dict, self._on_any, namespace=namespace, name=OWN_DEPLOYMENT)
         self.users = Cache(
             client,

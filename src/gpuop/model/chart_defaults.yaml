@@ -41,6 +41,9 @@ operator:
             operator: Exists
 clusterPolicy:
   deployCR: true
+alerts:
+  enabled: false
+  labels: {}
 extraObjects: []
 cdi:
   enabled: true

@@ -112,7 +112,13 @@ class _Platform(Block):
     openshift: bool = False
 
 
+class _Alerts(Block):
+    enabled: bool = False
+    labels: Labels = {}
+
+
 class _ChartOnly(Block):
+    alerts: _Alerts = _Alerts()
     cluster_policy: _Resource = _Resource()
     dcgm_exporter: _WithFile = _WithFile()
     device_plugin: _WithFiles = _WithFiles()

@@ -26,6 +26,7 @@ NODE_FIELDS = {
         "conditions": [{"type": ..., "status": ...}],
         "nodeInfo": dict.fromkeys(("containerRuntimeVersion", "kubeletVersion", "kernelVersion", "architecture"), ...),
         "allocatable": ...,
+        "capacity": ...,
     },
 }
 """All that `Node.from_manifest` reads. The operator decodes no more."""
@@ -55,6 +56,8 @@ class Node:
     cordoned_by_others: bool = False
     """Whoever changes the field becomes its owner, so a cordon of ours that was lifted and placed again shows here."""
     offers_gpus: bool = False
+    unhealthy_gpus: int = 0
+    """The kubelet counts these in its capacity, and not as allocatable."""
     runtime: str = ""
     kubelet: str = ""
     kernel: str = ""
@@ -67,6 +70,7 @@ class Node:
         info = status.get("nodeInfo") or {}
         annotations = metadata.get("annotations") or {}
         cordoned = bool((manifest.get("spec") or {}).get("unschedulable"))
+        healthy, capacity = (sum(gpu_counts(status.get(key) or {}).values()) for key in ("allocatable", "capacity"))
         return cls(
             name=sys.intern(metadata["name"]),
             uid=metadata.get("uid", ""),
@@ -83,7 +87,8 @@ class Node:
             ),
             cordoned=cordoned,
             cordoned_by_others=cordoned and bool(cordon_owners(manifest) - {names.FIELD_MANAGER}),
-            offers_gpus=any(gpu_counts(status.get("allocatable") or {}).values()),
+            offers_gpus=healthy > 0,
+            unhealthy_gpus=max(0, capacity - healthy),
             runtime=sys.intern(info.get("containerRuntimeVersion", "")),
             kubelet=sys.intern(info.get("kubeletVersion", "")),
             kernel=sys.intern(info.get("kernelVersion", "")),

@@ -65,6 +65,10 @@ class Rollouts:
             yield from self._turns_of(each).problems if owner in (None, each) else ()
 
     @property
+    def is_halted(self) -> bool:
+        return any(problem.reason == "UpgradeHalted" for problem in self.problems())
+
+    @property
     def counts(self) -> Counter[Stage]:
         return sum((roster.counts for roster in self._rosters.values()), Counter())
 

@@ -1,0 +1,55 @@
+"""What the real operator exposes, put through the chart's rules."""
+
+import re
+
+import pytest
+import yaml
+
+from gpuop.sandbox.admin import wait_for
+from tests.chart.helm import CHART
+from tests.chart.promtool import promtool
+from tests.cluster.test_process import fetch
+from tests.helpers import node
+
+pytestmark = pytest.mark.long
+
+RULES = CHART / "files/alerts.yaml"
+
+
+def scraped(operator):
+    lines = fetch(operator, "metrics", "/metrics").splitlines()
+    return dict(line.rsplit(" ", 1) for line in lines if line.startswith("gpu_operator_"))
+
+
+def assert_fires(samples, directory, *alerts):
+    """If things stayed so for half an hour."""
+    expected = [{"labels": "{" + labels + "}", "value": 1} for labels in alerts]
+    firing = 'sum by (alertname, node) (ALERTS{alertstate="firing"})'
+    case = {
+        "input_series": [{"series": series, "values": f"{value}x30"} for series, value in samples.items()],
+        "promql_expr_test": [{"expr": firing, "eval_time": "30m", "exp_samples": expected}],
+    }
+    (directory / "case.yaml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [case]}))
+    promtool("test", "rules", "case.yaml", directory=directory)
+
+
+def test_a_halted_upgrade_and_an_unhealthy_gpu_raise_their_alerts(cluster, tmp_path):
+    upgrades = {"autoUpgrade": True, "maxParallelUpgrades": 1}
+    operator = cluster.install({"driver": {"version": "1.0", "upgradePolicy": upgrades}}, [node("a"), node("b")])
+    assert_fires(scraped(operator), tmp_path)
+
+    cluster.set_spec({"driver": {"version": "crashing", "upgradePolicy": upgrades}})
+    status = cluster.wait_for_status(reasons=["UpgradeFailed", "UpgradeHalted", "Upgrading"])
+    nodes = {each["reason"]: each.get("nodes") for each in status["problems"]}
+    (failed,), (in_line,) = nodes["UpgradeFailed"], nodes["Upgrading"]
+    cluster.patch("Node", in_line, {"status": {"allocatable": {"nvidia.com/gpu": "7"}}}, "status")
+    unhealthy = f'gpu_operator_node_gpus_unhealthy{{node="{in_line}"}}'
+    wait_for(lambda: scraped(operator).get(unhealthy) == "1.0", "the unhealthy GPU")
+    assert_fires(
+        samples := scraped(operator),
+        tmp_path,
+        'alertname="GpuDriverUpgradeHalted"',
+        f'alertname="GpuNodeNotReady", node="{failed}"',
+        f'alertname="GpuUnhealthy", node="{in_line}"',
+    )
+    assert set(re.findall(r"gpu_operator_\w+", RULES.read_text())) <= {each.partition("{")[0] for each in samples}
