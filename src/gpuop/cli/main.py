@@ -6,7 +6,21 @@ from typing import Annotated
 
 import typer
 
-from gpuop.cli import adopt, completion, crds, demo, doctor, images, operator, plan, render, sandbox, status, uninstall
+from gpuop.cli import (
+    adopt,
+    completion,
+    crds,
+    demo,
+    doctor,
+    images,
+    must_gather,
+    operator,
+    plan,
+    render,
+    sandbox,
+    status,
+    uninstall,
+)
 from gpuop.cli.terminal import fail
 from gpuop.model.problems import BadInput
 
@@ -21,12 +35,13 @@ app = typer.Typer(
 )
 for command in (
     status.status,
+    doctor.doctor,
     plan.plan,
+    must_gather.must_gather,
     operator.operator,
     crds.crds,
     render.render,
     images.images,
-    doctor.doctor,
     adopt.adopt,
     uninstall.uninstall,
     demo.demo,
