@@ -18,7 +18,7 @@ _PAGE = 100
 
 class Client:
     def __init__(self, field_manager: str, kubeconfig: Path | None = None, context: str | None = None) -> None:
-        self._connection = Connection(kubeconfig, context)
+        self._connection = Connection(kubeconfig, context, lambda: self.may_write())
         self.context_namespace = self._connection.namespace
         self._manager = {"fieldManager": field_manager}
         self.may_write: Callable[[], bool] = lambda: True
@@ -50,6 +50,10 @@ class Client:
         params = {**selectors, "limit": str(_PAGE)}
         while True:
             page = await self._read(resource.path(namespace), params, decoder.page)
+            if "metadata" not in page:
+                raise Unreachable(
+                    f"the answer for {resource.plural} is no list; is the server a Kubernetes API server?"
+                )
             page["items"] = page.get("items") or []
             for item in page["items"]:
                 item["apiVersion"], item["kind"] = resource.api_version, resource.kind
@@ -126,7 +130,7 @@ class Client:
         try:
             await self._write("DELETE", _path_of(resource, seen), body)
         except ApiError as error:
-            if error.status not in (404, 409):
+            if not _is_gone(error):
                 raise
 
     async def evict(self, namespace: str, name: str, uid: str) -> None:
@@ -140,7 +144,7 @@ class Client:
         try:
             await self.create(PODS, body, name, "eviction")
         except ApiError as error:
-            if error.status not in (404, 409):
+            if not _is_gone(error):
                 raise
 
     async def _write(
@@ -152,8 +156,6 @@ class Client:
         params: Mapping[str, str] = {},
         decoder: Decoder = WHOLE,
     ) -> Object:
-        if not self.may_write():
-            raise Unreachable("not the leader")
         headers, params = _JSON | {"Content-Type": f"application/{content_type}"}, {**self._manager, **params}
         async with self._connection.answer(method, path, params, headers, msgspec.json.encode(body)) as response:
             return decoder.object(await response.read())
@@ -161,6 +163,11 @@ class Client:
     async def _read(self, path: str, params: Mapping[str, str], decode: Callable[[bytes], Object]) -> Object:
         async with self._connection.answer("GET", path, params, _JSON) as response:
             return decode(await response.read())
+
+
+def _is_gone(error: ApiError) -> bool:
+    """Any other conflict, such as one over a disruption budget's counts, leaves the object where it was."""
+    return error.status == 404 or (error.status == 409 and "precondition" in str(error).lower())
 
 
 def _path_of(resource: Resource, body: Object) -> str:

@@ -11,6 +11,17 @@ class ApiError(Exception):
         self.status = status
         self.retry_after = retry_after
 
+    @property
+    def is_passing(self) -> bool:
+        """An outage, throttling, or a race that a retry settles. A broken webhook gives a 500 too, which is none."""
+        if "denied the request" in str(self):
+            return False  # A webhook chooses its own status.
+        if self.status == 500:
+            return "etcdserver:" in str(self) and "too large" not in str(self)
+        if self.status == 429:
+            return "disruption budget" not in str(self)
+        return self.status in (0, 408, 409, 502, 503, 504)
+
 
 class Unreachable(ApiError):
     """No answer came. A write may or may not have happened."""

@@ -3,12 +3,16 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import yaml
 
 from gpuop.kube.errors import BadKubeconfig
+
+T = TypeVar("T")
+Settings = dict[str, Any]
+Name = str | int
 
 _FILE_SETTINGS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -22,6 +26,7 @@ class Cluster(msgspec.Struct, rename="kebab"):
     tls_server_name: str = ""
     proxy_url: str = ""
     disable_compression: bool = False
+    extensions: tuple[Any, ...] = ()
 
 
 class Variable(msgspec.Struct):
@@ -35,6 +40,7 @@ class Plugin(msgspec.Struct, rename="camel"):
     args: list[str] | None = None
     env: list[Variable] | None = None
     install_hint: str | None = None
+    provide_cluster_info: bool | None = None
 
 
 class User(msgspec.Struct, rename="kebab"):
@@ -48,6 +54,30 @@ class User(msgspec.Struct, rename="kebab"):
     client_certificate_data: str = ""
     client_key: str = ""
     client_key_data: str = ""
+    as_user: str = msgspec.field(name="as", default="")
+    as_uid: str = ""
+    as_groups: tuple[str, ...] = ()
+    as_user_extra: dict[str, list[str]] = msgspec.field(default_factory=dict)
+
+
+class _Choice(msgspec.Struct):
+    cluster: Name
+    user: Name = ""
+    namespace: Name = ""
+
+
+class _Entry(msgspec.Struct):
+    name: Name
+    cluster: Settings | None = None
+    context: Settings | None = None
+    user: Settings | None = None
+
+
+class _File(msgspec.Struct, rename="kebab"):
+    current_context: Name | None = None
+    clusters: list[_Entry] | None = None
+    contexts: list[_Entry] | None = None
+    users: list[_Entry] | None = None
 
 
 @dataclass(frozen=True)
@@ -80,26 +110,49 @@ def _in_cluster() -> Context:
 
 def _from_files(paths: list[Path], name: str | None) -> Context:
     """Several files merge as in kubectl: the first to name something wins."""
-    present = [path for path in paths if path.is_file()]
+    present = [path for path in paths if path.exists() and not path.is_dir()]
     if not present:
         raise BadKubeconfig(f"no kubeconfig at {paths[0]}; set KUBECONFIG or pass --kubeconfig")
-    entries: dict[str, dict[str, Any]] = {"cluster": {}, "context": {}, "user": {}}
+    entries: dict[tuple[str, str], Settings] = {}
     for path in present:
-        content = dict(yaml.safe_load(path.read_bytes()) or {})
-        name = name or content.get("current-context")
-        for section, found in entries.items():
-            for entry in content.get(f"{section}s") or ():
-                settings = {key: value for key, value in dict(entry[section] or {}).items() if value}
-                settings |= {
-                    key: str(path.parent.resolve() / settings[key]) for key in _FILE_SETTINGS if key in settings
-                }
-                found.setdefault(entry["name"], settings)
+        content = _read(path)
+        name = name or str(content.current_context or "")
+        for section in ("cluster", "context", "user"):
+            for entry in getattr(content, f"{section}s") or ():
+                entries.setdefault((section, str(entry.name)), _located(getattr(entry, section) or {}, path))
     if not name:
         raise ValueError("it has no current-context, and --context names none")
-    if (context := entries["context"].get(name)) is None:
-        raise ValueError(f"it has no context {name!r}")
-    return Context(
-        msgspec.convert(entries["cluster"][context["cluster"]], Cluster),
-        msgspec.convert(entries["user"][context["user"]], User) if "user" in context else User(),
-        str(context.get("namespace", "")),
-    )
+
+    def look_up(section: str, its_name: Name, shape: type[T]) -> T:
+        if (settings := entries.get((section, str(its_name)))) is None:
+            raise ValueError(f"it has no {section} {str(its_name)!r}")
+        try:
+            return msgspec.convert(settings, shape)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"the {section} {its_name}: {error}") from None
+
+    chosen = look_up("context", name, _Choice)
+    user = look_up("user", chosen.user, User) if chosen.user else User()
+    return Context(look_up("cluster", chosen.cluster, Cluster), user, str(chosen.namespace))
+
+
+def _read(path: Path) -> _File:
+    try:
+        return msgspec.convert(yaml.safe_load(path.read_bytes()) or {}, _File)
+    except yaml.MarkedYAMLError as error:
+        # Its own text quotes the line, which may hold a token.
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ValueError(f"{path.name} is not valid YAML{line}: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError, msgspec.ValidationError) as error:
+        raise ValueError(f"{path.name} is not a kubeconfig: {str(error).splitlines()[0]}") from None
+
+
+def _located(settings: Settings, kubeconfig: Path) -> Settings:
+    """Without the empty ones, and with paths taken from the kubeconfig's directory."""
+    directory, found = kubeconfig.parent.resolve(), {key: value for key, value in settings.items() if value}
+    found |= {key: str(directory / found[key]) for key in _FILE_SETTINGS if isinstance(found.get(key), str)}
+    plugin = found.get("exec")
+    command = plugin.get("command") if isinstance(plugin, dict) else None
+    if isinstance(command, str) and os.sep in command and os.access(directory / command, os.X_OK):
+        found["exec"] |= {"command": str(directory / command)}
+    return found

@@ -1,0 +1,75 @@
+"""Whom a connection trusts, and the certificate that it shows."""
+
+import base64
+import ssl
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from gpuop.kube.kubeconfig import Cluster, User
+
+
+class Tls(ssl.SSLContext):
+    proxy_host: str | None = None
+
+    def wrap_bio(self, *arguments: Any, **options: Any) -> ssl.SSLObject:
+        """aiohttp has one context for an HTTPS proxy and the server, but the cluster's authority knows no proxy."""
+        if self.proxy_host and options.get("server_hostname") == self.proxy_host:
+            return ssl.create_default_context().wrap_bio(*arguments, **options)
+        return super().wrap_bio(*arguments, **options)
+
+    def show(self, certificate: bytes, key: bytes) -> None:
+        # OpenSSL takes these from files only.
+        with tempfile.NamedTemporaryFile() as both:
+            both.write(certificate + b"\n" + key)
+            both.flush()
+            self.load_cert_chain(both.name)
+
+
+def tls_for(cluster: Cluster, user: User) -> Tls:
+    tls = Tls(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        _trust(tls, cluster)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"certificate-authority: {_in_words(error, cluster.certificate_authority)}") from None
+    try:
+        _identify(tls, user)
+    except (OSError, ValueError) as error:
+        what = _in_words(error, user.client_certificate, user.client_key)
+        raise ValueError(f"client-certificate and client-key: {what}") from None
+    return tls
+
+
+def _trust(tls: Tls, cluster: Cluster) -> None:
+    if cluster.certificate_authority:
+        tls.load_verify_locations(cluster.certificate_authority)
+    elif cluster.certificate_authority_data:
+        tls.load_verify_locations(cadata=base64.b64decode(cluster.certificate_authority_data).decode("ascii", "ignore"))
+    elif cluster.insecure_skip_tls_verify:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    else:
+        tls.load_default_certs()
+    # As in Go, an intermediate authority may be the one that is trusted.
+    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+
+
+def _identify(tls: Tls, user: User) -> None:
+    if user.client_certificate_data or (user.client_certificate and user.client_key_data):
+        tls.show(
+            _pem(user.client_certificate_data, user.client_certificate), _pem(user.client_key_data, user.client_key)
+        )
+    elif user.client_certificate:
+        # With no temporary file, which a read-only container could not make.
+        tls.load_cert_chain(user.client_certificate, user.client_key or None)
+
+
+def _pem(data: str, path: str) -> bytes:
+    return Path(path).read_bytes() if path and not data else base64.b64decode(data)
+
+
+def _in_words(error: Exception, *paths: str) -> str:
+    if missing := [path for path in paths if path and not Path(path).exists()]:
+        return f"{missing[0]} does not exist"
+    if isinstance(error, ssl.SSLError):
+        return "they do not belong together" if error.reason == "KEY_VALUES_MISMATCH" else "not valid PEM"
+    return str(error.strerror) if isinstance(error, OSError) else "not valid base64 of PEM"
