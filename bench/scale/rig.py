@@ -156,13 +156,13 @@ async def api_server(contender):
         plane = ControlPlane(layout := Layout(Path(directory)), tools.install())
         try:
             async with Client("kubelet", layout.kubeconfig) as client:
-                await plane._serve(client)
+                await plane.start_api(client)
                 await apply_crds(client)
                 await client.create(resources.NAMESPACES, {"metadata": {"name": NAMESPACE}})
                 for namespace in (NAMESPACE, "default"):
                     account = {"metadata": {"name": "default", "namespace": namespace}}
                     await client.create(resources.SERVICE_ACCOUNTS, account)
-                rig = Rig(layout, client, contender, f"http://127.0.0.1:{plane._etcd_port}")
+                rig = Rig(layout, client, contender, layout.etcd_url.read_text())
                 await rig.prepare()
                 yield rig
         finally:

@@ -1,5 +1,7 @@
 """Writes that the API server turns down, as problems for the status."""
 
+import re
+
 from gpuop.kube.errors import ApiError
 from gpuop.model.problems import Problem
 
@@ -10,10 +12,10 @@ def is_final(error: ApiError) -> bool:
 
 
 def refusal(what: str, error: ApiError) -> Problem | None:
-    """None for an error that passes by itself: an outage, throttling, or a race that a retry settles."""
-    if error.status in (0, 409, 429, 503, 504):
+    """None for an error that passes by itself."""
+    if error.is_passing:
         return None
-    if error.status == 403 and "cannot" in str(error):
+    if error.status == 403 and "denied" not in str(error) and re.search("cannot|attempting to grant", str(error)):
         cure = "Give the operator's ServiceAccount that permission back."
     else:
         cure = "Correct the setting that the message names, or the admission rule that refuses it."

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from gpuop.controller.contests import NodeContests
 from gpuop.controller.failures import refusal
 from gpuop.controller.picture import Picture
 from gpuop.controller.view import View
@@ -25,6 +26,7 @@ class NodeWriter:
         self.queue = WorkQueue("label a node", self._label, workers=8)
         self._refused: dict[str, Problem] = {}
         self._held: set[str] = set()
+        self._contests = NodeContests(self.queue, on_problem)
 
     def objects_changed(self) -> None:
         """Nodes that wait for a DaemonSet may now move to it."""
@@ -32,7 +34,7 @@ class NodeWriter:
             self.queue.add(self._held.pop())
 
     def problems(self) -> list[Problem]:
-        return [self._refused[min(self._refused)]] if self._refused else []
+        return self._contests.problems() + ([self._refused[min(self._refused)]] if self._refused else [])
 
     async def _label(self, name: str) -> None:
         node = self._view.nodes.items.get(name)
@@ -41,7 +43,7 @@ class NodeWriter:
             plan = without_early_moves(whole, node, self._picture.stack, self._view.ours[DAEMON_SETS.kind].items)
         if plan is not whole:
             self._held.add(name)
-        if node and plan.needs_write:
+        if node and plan.needs_write and not self._contests.puts_off_edit(name, plan.labels, plan.annotations):
             await self._write(node, plan)
         if self._refused.pop(name, None):
             self._on_problem()
@@ -74,6 +76,7 @@ class NodeWriter:
                 self._on_problem()
             raise
         self._view.nodes.note(written)
+        self._contests.record_edit(node.name, plan.labels, plan.annotations)
         log.info("labelled a node", node=node.name, labels=len(plan.labels), annotations=len(plan.annotations))
 
     async def _was_overtaken(self, node: Node, error: ApiError) -> bool:

@@ -1,12 +1,12 @@
 """Creates, repairs and removes the operands' objects, one at a time and only on a real difference."""
 
-import time
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 
+from gpuop.controller.contests import Contests
 from gpuop.controller.failures import is_final, refusal
-from gpuop.controller.picture import Picture, Revision
-from gpuop.controller.view import POLICIES, View
+from gpuop.controller.freshness import confirm_settings
+from gpuop.controller.picture import Picture
+from gpuop.controller.view import View
 from gpuop.decide.drift import Action, absorbed_managers, action_for, intent_of, is_behind, reordering
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError
@@ -16,8 +16,6 @@ from gpuop.logs import log
 from gpuop.model.names import Manifest
 from gpuop.model.problems import Problem
 from gpuop.operands.stack import ObjectKey
-
-_FIGHT_WRITES, _FIGHT_SECONDS = 10, 60.0
 
 
 class ObjectWriter:
@@ -30,9 +28,10 @@ class ObjectWriter:
         self._problems: dict[ObjectKey, Problem] = {}
         self._settled: dict[ObjectKey, tuple[object, ...]] = {}
         """The state after our last attempt. Trying again in the same state would end the same way."""
-        self._writes: dict[tuple[ObjectKey, str], deque[float]] = defaultdict(deque)
+        self._contests = Contests(self.queue, on_problem)
 
     def problems(self) -> Iterator[Problem]:
+        yield from self._contests.problems()
         for key, problem in self._problems.items():
             if key == self._namespace or self._action(key):
                 yield problem
@@ -90,8 +89,9 @@ class ObjectWriter:
 
     async def _write(self, key: ObjectKey) -> bool:
         """False if the write is put off."""
-        if self._awaits_its_role(key) or self._is_contested(key) or not await self._policy_stands():
+        if self._awaits_its_role(key) or self._is_contested(key):
             return False
+        await confirm_settings(self._client, self._picture)
         action, cache = self._action(key), self._view.ours[key.kind]
         wanted, live, before = self._picture.stack.objects.get(key), self._view.live(key), self._state(key)
         if action is None:
@@ -106,11 +106,12 @@ class ObjectWriter:
                 if is_final(error):
                     self._settled[key] = before
                 raise
-            self._writes[key, intent_of(wanted)].append(time.monotonic())
+            self._contests.record(key, intent_of(wanted))
             if key.kind.endswith("Role"):
                 self.queue.add(ObjectKey(f"{key.kind}Binding", key.name))
         elif live:
             await self._client.delete(cache.resource, live)
+            self._contests.record(key, None)
             self._settled[key] = before
         log.info("wrote an object", action=action.name.lower(), kind=key.kind, name=key.name)
         return True
@@ -137,28 +138,12 @@ class ObjectWriter:
                 raise
         return await self._client.apply(resource, wanted)
 
+    def _is_contested(self, key: ObjectKey) -> bool:
+        wanted = self._picture.stack.objects.get(key)
+        intent = intent_of(wanted) if wanted else None
+        return self._contests.puts_off(key, intent, str(key), f"{key.kind.lower()} {key.name}")
+
     def _awaits_its_role(self, key: ObjectKey) -> bool:
         """Without the bind verb, the server takes a binding only once its role exists."""
         role = ObjectKey(key.kind.removesuffix("Binding"), key.name)
         return key.kind.endswith("RoleBinding") and self._action(role) == Action.CREATE
-
-    async def _policy_stands(self) -> bool:
-        """Kinds lag independently: the garbage collector's work can reach us before the policy's deletion."""
-        revision = self._picture.revision
-        fresh = await self._client.get(POLICIES, revision.name) if revision else None
-        # If it has moved on, its own event will bring every object back here.
-        return revision is not None and Revision.of(fresh) == revision
-
-    def _is_contested(self, key: ObjectKey) -> bool:
-        """Whether something undoes our write as fast as we make it. Then we slow down and say so."""
-        now = time.monotonic()
-        self._writes = defaultdict(deque, {k: v for k, v in self._writes.items() if v and v[-1] > now - _FIGHT_SECONDS})
-        times = self._writes[key, intent_of(self._picture.stack.objects.get(key, {"metadata": {}}))]
-        while times and times[0] <= now - _FIGHT_SECONDS:
-            times.popleft()
-        if len(times) < _FIGHT_WRITES:
-            return False
-        cure = f"Find the other writer with: kubectl get {key.kind.lower()} {key.name} --show-managed-fields -o yaml"
-        self._report(key, Problem("WriteContested", f"Something keeps changing or deleting {key}.", cure))
-        self.queue.add_after(key, times[-1] + _FIGHT_SECONDS - now)
-        return True

@@ -25,12 +25,19 @@ async def operate(client: Client, view: View, settings: Settings, metrics: Metri
     objects = ObjectWriter(client, view, picture, settings.namespace, view.wake.set)
     upgrades = Upgrader(client, view, picture, settings.namespace, view.wake.set)
     status = StatusWriter(
-        client, view, picture, settings.namespace, metrics, lambda: chain(nodes.problems(), objects.problems())
+        client,
+        view,
+        picture,
+        settings.namespace,
+        metrics,
+        lambda: chain(nodes.problems(), objects.problems(), upgrades.contests.problems()),
     )
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(view.run())
         # Until then, an empty cache would look like an empty cluster.
+        explaining = tasks.create_task(status.explain_the_wait())
         await view.synced()
+        explaining.cancel()
         log.info("caches synced", nodes=len(view.nodes.items))
         for writer in (nodes, objects, upgrades, status):
             tasks.create_task(writer.queue.run())

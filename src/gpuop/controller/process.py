@@ -2,19 +2,21 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
 from http import HTTPStatus
 from typing import Any
 
-from prometheus_client import generate_latest
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from gpuop.controller.endpoints import CannotListen, serve
 from gpuop.controller.metrics import Metrics
 from gpuop.controller.operator import operate
 from gpuop.controller.settings import Settings
 from gpuop.controller.view import POLICIES, View
+from gpuop.kube.backoff import backoff
 from gpuop.kube.client import Client
-from gpuop.kube.errors import ApiError
+from gpuop.kube.errors import ApiError, Unreachable
 from gpuop.kube.lease import LeadershipLost, Lease
 from gpuop.kube.resources import NAMESPACES
 from gpuop.logs import log
@@ -49,6 +51,7 @@ async def run(settings: Settings) -> int:
 
 async def _serve(client: Client, lease: Lease, settings: Settings) -> None:
     metrics, view = Metrics(), View(client, settings.namespace)
+    _show_leaks(metrics.registry)
     standing_by = False
 
     def readiness() -> tuple[HTTPStatus, bytes]:
@@ -63,15 +66,37 @@ async def _serve(client: Client, lease: Lease, settings: Settings) -> None:
     if settings.metrics_address:
         routes = {"/metrics": lambda: (HTTPStatus.OK, generate_latest(metrics.registry))}
         await serve("metrics", settings.metrics_address, routes)
-    await _check_cluster(client, settings.namespace)
+    await _patiently(lambda: _check_cluster(client, settings.namespace), settings)
     if not settings.leader_elect:
-        await lease.until_free()
+        await _patiently(lease.until_free, settings)
         await _until_first_ends(lease.until_taken(), operate(client, view, settings, metrics))
         return
     standing_by, client.may_write = True, lease.is_held
     await lease.acquire()
     standing_by = False
     await _until_first_ends(lease.keep(), operate(client, view, settings, metrics))
+
+
+def _show_leaks(registry: CollectorRegistry) -> None:
+    for name, meaning, count in (
+        ("tasks", "Tasks in the event loop.", lambda: len(asyncio.all_tasks())),
+        ("heap_blocks", "Blocks that Python has allocated.", sys.getallocatedblocks),
+    ):
+        Gauge(name, meaning, namespace="gpu_operator", registry=registry).set_function(count)
+
+
+async def _patiently(step: Callable[[], Awaitable[None]], settings: Settings) -> None:
+    """A replica outwaits an outage, since the kubelet's pause between crashes grows to five minutes."""
+    failures = 0
+    while True:
+        try:
+            return await step()
+        except ApiError as error:
+            if not error.is_passing or (isinstance(error, Unreachable) and not settings.leader_elect):
+                raise
+            failures += 1
+            log.warning("waiting for the API server", error=str(error))
+            await asyncio.sleep(max(error.retry_after, backoff(failures, ceiling=10.0)))
 
 
 async def _check_cluster(client: Client, namespace: str) -> None:

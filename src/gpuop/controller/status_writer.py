@@ -1,5 +1,6 @@
 """Writes each policy's status when it changes, at most once a second, and the events that go with it."""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from gpuop.controller.view import POLICIES, View
 from gpuop.decide import status as decide
 from gpuop.decide.foreign import takeover_problem
 from gpuop.decide.health import rollout_problem
+from gpuop.decide.policies import active_policy
 from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError
@@ -24,6 +26,7 @@ from gpuop.operands.stack import ObjectKey
 
 _WRITE_INTERVAL = 1.0
 _CHECK_INTERVAL = 0.1
+_REFUSED_INTERVAL = 10.0
 
 
 class StatusWriter:
@@ -43,6 +46,21 @@ class StatusWriter:
 
     def schedule(self) -> None:
         self.queue.add_after(POLICIES.plural, max(_CHECK_INTERVAL, self._next_write - time.monotonic()))
+
+    async def explain_the_wait(self) -> None:
+        """Until cancelled. No work starts while a kind may not be listed, and status must still say why."""
+        while True:
+            await asyncio.sleep(_WRITE_INTERVAL)
+            policy, problem = active_policy(self._view.policies.items.values()), next(self._view.problems(), None)
+            if policy is None or problem is None or _is_served_elsewhere(policy, self._namespace):
+                continue
+            status = decide.standstill_status(decide.Stamp(policy, self._namespace, datetime.now(UTC)), problem)
+            try:
+                if status != policy.get("status"):
+                    await self._write(self._view.policies, policy, status)
+            except ApiError as error:
+                log.warning("cannot write status", error=str(error))
+                await asyncio.sleep(max(error.retry_after, _REFUSED_INTERVAL))
 
     async def _write_all(self, _: str) -> None:
         if time.monotonic() < self._next_write:
@@ -118,8 +136,8 @@ class StatusWriter:
         try:
             written = await self._client.patch(cache.resource, metadata["name"], patch, subresource="status")
         except ApiError as error:
-            if error.status in (404, 409):
-                return  # The policy has changed, and that event brings us back.
+            if error.status == 404 or (error.status == 409 and await self._has_moved_on(cache, metadata)):
+                return  # That change brings us back.
             raise
         finally:
             self._next_write = time.monotonic() + _WRITE_INTERVAL
@@ -128,6 +146,12 @@ class StatusWriter:
             return  # An event is an object too.
         for event in decide.events_between(policy.get("status", {}), written["status"]):
             await self._emit(cache.resource, metadata, event)
+
+    async def _has_moved_on(self, cache: Cache[Manifest], seen: Manifest) -> bool:
+        fresh = await self._client.get(cache.resource, seen["name"])
+        if fresh:
+            cache.note(fresh)
+        return fresh is None or bool(fresh["metadata"]["resourceVersion"] != seen["resourceVersion"])
 
     async def _emit(self, kind: Resource, policy: Manifest, event: decide.Event) -> None:
         log.info("policy event", policy=policy["name"], reason=event.reason, message=event.message)

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable, Sequence
 
+from gpuop.controller.contests import NodeContests
 from gpuop.controller.failures import refusal
+from gpuop.controller.freshness import confirm_settings
 from gpuop.controller.picture import Picture
 from gpuop.controller.tenants import Tenants
 from gpuop.controller.view import View
@@ -32,6 +34,7 @@ class Upgrader:
         self._client, self._view, self._picture = client, view, picture
         self._namespace, self._on_change = namespace, on_change
         self.queue = WorkQueue("upgrade a node", self._advance, workers=8)
+        self.contests = NodeContests(self.queue, on_change)
         self._tenants = Tenants(client, namespace, self.queue.add)
         self._done: dict[str, set[str]] = {}
         """By node, the pods that we have just deleted or created, and that the cache may not show yet."""
@@ -66,6 +69,7 @@ class Upgrader:
         step = next_step(now, self._picture.rollouts.turn_of(name))
         if not step.needs_tenants:
             return step, now, False
+        await confirm_settings(self._client, self._picture)
         tenants = await self._tenants.on(name, spec)
         # With what has changed while they were listed.
         fresh = self._picture.observe(name)
@@ -86,6 +90,8 @@ class Upgrader:
             self._report(name, Problem("UpgradeFailed", cause, "Put the old settings back in the policy."))
             return None
         if step.write:
+            if self.contests.puts_off_edit(name, step.write.labels, step.write.annotations):
+                return None
             await self._write(now, step.write, step.takes_slot)
         done = self._done.pop(name, set())
         for pod in step.delete:
@@ -116,13 +122,14 @@ class Upgrader:
             if error.status in (400, 403, 404, 422):
                 rollouts.release(node.name)
             raise
+        self.contests.record_edit(node.name, write.labels, write.annotations)
         log.info("upgrade step", node=node.name, state=write.labels.get(names.UPGRADE_STATE), cordon=write.cordon)
 
     async def _create(self, pod: dict[str, object]) -> None:
         try:
             await self._client.create(PODS, pod)
         except ApiError as error:
-            if error.status != 409:
+            if error.status != 409 or "already exists" not in str(error):
                 raise
 
     async def _evict(self, name: str, tenants: Sequence[Tenant]) -> Problem | None:
@@ -134,6 +141,8 @@ class Upgrader:
                 await self._client.evict(tenant.namespace, tenant.name, tenant.uid)
                 log.info("evicted a pod", node=name, pod=str(tenant))
             except ApiError as error:
+                if error.is_passing:
+                    raise
                 refusals[tenant.uid] = f"{tenant} ({str(error)[:200].rstrip('.')})"
         self._refused[name] = (tried_at, refusals)
         if not (refused := [refusals[each.uid] for each in tenants if each.uid in refusals]):

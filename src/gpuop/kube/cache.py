@@ -16,6 +16,8 @@ from gpuop.logs import log
 
 T = TypeVar("T")
 
+_WATCH_SECONDS = (30, 45)
+"""Only its overdue end tells a dead watch from an idle one, so this bounds how long we can be blind."""
 _HEALTHY_SPELL = 10.0
 _ABSENT_KIND_RECHECK = 300.0
 
@@ -131,7 +133,7 @@ class Cache(Generic[T]):
 
     async def _watch(self) -> None:
         began, heard = time.monotonic(), False
-        seconds = random.randint(120, 240)
+        seconds = random.randint(*_WATCH_SECONDS)
         # An idle watch gives no sign of life, so after a failure a short one tests the way.
         seconds = 2 if self.error else seconds
         events = self._client.watch(

@@ -1,6 +1,7 @@
 """A queue of keys: duplicates merge, no key runs twice at once, and a failing key backs off alone."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
@@ -20,6 +21,8 @@ class WorkQueue(Generic[K]):
         self._running: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures = Counter[K]()
+        self._resume_at = 0.0
+        """Retry-After speaks of the server's load, so it holds back every key."""
 
     def add(self, key: K) -> None:
         if key not in self._wanted:
@@ -48,6 +51,8 @@ class WorkQueue(Generic[K]):
     async def _work(self) -> None:
         while True:
             key = await self._due.get()
+            while (left := self._resume_at - time.monotonic()) > 0:  # noqa: ASYNC110
+                await asyncio.sleep(left)
             self._wanted.remove(key)
             self._running.add(key)
             try:
@@ -58,7 +63,8 @@ class WorkQueue(Generic[K]):
                 log.warning("will retry", work=self._name, key=str(key), error=str(error), exc_info=not expected)
                 self._failures[key] += 1
                 asked = error.retry_after if isinstance(error, ApiError) else 0.0
-                self.add_after(key, max(asked, backoff(self._failures[key])))
+                self._resume_at = max(self._resume_at, time.monotonic() + asked)
+                self.add_after(key, backoff(self._failures[key]))
             finally:
                 self._running.remove(key)
             if key in self._wanted:

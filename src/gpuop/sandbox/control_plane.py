@@ -37,7 +37,7 @@ class ControlPlane:
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self._etcd_port, self._peer_port, api_port = _free_ports(3)
         self._address, self._api_port = (SERVICE_ADDRESS, 443) if as_service else ("127.0.0.1", api_port)
-        self._certificate, self._key = layout.directory / "server.crt", layout.directory / "server.key"
+        self._certificate, self._key = layout.certificate, layout.key
         write_certificate(self._certificate, self._key, self._address)
         token = secrets.token_hex(16)
         (layout.directory / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
@@ -48,12 +48,12 @@ class ControlPlane:
 
     async def start_bare(self, client: Client) -> None:
         """With nothing of ours in it."""
-        await self._serve(client)
+        await self.start_api(client)
         self._start_controllers()
         await self._until(lambda: client.get(resources.SERVICE_ACCOUNTS, "default", "default"))
 
     async def start(self, client: Client) -> None:
-        await self._serve(client)
+        await self.start_api(client)
         # Before the controller manager, whose garbage collector learns of new kinds only every 30 s.
         await apply_crds(client)
         await self._until(lambda: anext(client.pages(POLICIES)))
@@ -66,14 +66,27 @@ class ControlPlane:
             if process.poll() is not None:
                 raise SandboxError(f"{name} exited with {process.returncode}:\n{last_lines(self._layout.log(name))}")
 
-    def stop(self) -> None:
+    def stop(self, but: str = "") -> None:
         # Nothing here is worth a graceful shutdown: the data goes with the sandbox.
-        for process in self._running.values():
+        stopping = [self._running.pop(name) for name in list(self._running) if name != but]
+        for process in stopping:
             process.kill()
-        for process in self._running.values():
+        for process in stopping:
             process.wait()
 
-    async def _serve(self, client: Client) -> None:
+    def begin_outage(self) -> None:
+        """The controllers go too, as real ones do when they cannot renew their Leases."""
+        self.stop(but="etcd")
+        self._layout.outage.touch()
+
+    async def end_outage(self, client: Client) -> None:
+        self._start_api_server()
+        await self._until(lambda: anext(client.pages(POLICIES)))
+        self._start_controllers()
+        self._layout.outage.unlink()
+
+    async def start_api(self, client: Client) -> None:
+        """Only etcd and the API server."""
         self._start_etcd()
         self._start_api_server()
         await self._until(lambda: client.get(resources.NAMESPACES, "default"))
@@ -100,6 +113,7 @@ class ControlPlane:
 
     def _start_etcd(self) -> None:
         clients, peers = (f"http://127.0.0.1:{port}" for port in (self._etcd_port, self._peer_port))
+        self._layout.etcd_url.write_text(clients)
         self._run(
             "etcd",
             data_dir=self._layout.directory / "etcd",

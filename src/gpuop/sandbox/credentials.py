@@ -34,13 +34,14 @@ def write_certificate(certificate: Path, key_file: Path, *addresses: str) -> Non
     )
 
 
-def write_kubeconfig(path: Path, cluster: dict[str, Any], token: str, namespace: str) -> None:
+def write_kubeconfig(path: Path, cluster: dict[str, Any], token: str | Path, namespace: str) -> None:
+    """A path names a file that holds the token, as in a pod."""
     config = {
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": "sandbox",
         "clusters": [{"name": "sandbox", "cluster": cluster}],
-        "users": [{"name": "sandbox", "user": {"token": token}}],
+        "users": [{"name": "sandbox", "user": {"tokenFile" if isinstance(token, Path) else "token": str(token)}}],
         "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}}],
     }
     path.touch(mode=0o600)

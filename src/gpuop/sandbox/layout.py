@@ -23,6 +23,24 @@ class Layout:
         """Holds the supervisor's process ID, and is locked for as long as that process lives."""
         return self.directory / "supervisor.lock"
 
+    @property
+    def certificate(self) -> Path:
+        """The API server's, and its own authority."""
+        return self.directory / "server.crt"
+
+    @property
+    def key(self) -> Path:
+        return self.directory / "server.key"
+
+    @property
+    def etcd_url(self) -> Path:
+        return self.directory / "etcd.url"
+
+    @property
+    def outage(self) -> Path:
+        """Exists while the API server is stopped on purpose."""
+        return self.directory / "outage"
+
     def log(self, program: str) -> Path:
         return self.directory / f"{program}.log"
 

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpuop.sandbox import tools
+from gpuop.sandbox.admin import wait_for
 from gpuop.sandbox.children import last_lines
 from gpuop.sandbox.errors import SandboxError
 from gpuop.sandbox.layout import Layout
@@ -46,6 +47,20 @@ def sandbox(directory: Path | None = None, *, keep: bool = False) -> Iterator[La
         if not kept:
             supervisor.wait()
             shutil.rmtree(layout.directory, ignore_errors=True)
+
+
+@contextmanager
+def api_server_stopped(layout: Layout) -> Iterator[None]:
+    """Kills it, and starts a new one on the same etcd at the end of the block."""
+    if (supervisor := layout.supervisor()) is None:
+        raise SandboxError(f"no sandbox runs in {layout.directory}")
+    os.kill(supervisor, signal.SIGUSR1)
+    wait_for(layout.outage.exists, "the API server to stop")
+    try:
+        yield
+    finally:
+        os.kill(supervisor, signal.SIGUSR1)
+        wait_for(lambda: not layout.outage.exists(), "the API server to start", timeout=100)
 
 
 def _claim(directory: Path | None) -> Layout:

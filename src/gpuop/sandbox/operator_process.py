@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
@@ -58,6 +59,18 @@ class OperatorProcess:
     def entries(self) -> list[Manifest]:
         lines = self.log.read_text().splitlines(keepends=True)
         return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("\n")]
+
+    def fetch(self, purpose: str, path: str) -> str:
+        """From its `health` or `metrics` endpoint."""
+        port = self.wait_for_entry("listening", purpose=purpose)["port"]
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            f"http://127.0.0.1:{port}{path}"
+        ) as page:
+            return str(page.read().decode())
+
+    def metrics(self) -> dict[str, float]:
+        samples = (line.rpartition(" ") for line in self.fetch("metrics", "/metrics").splitlines() if line[0] != "#")
+        return {name: float(value) for name, _, value in samples}
 
     def wait_for_entry(self, message: str, **fields: object) -> Manifest:
         def found() -> Manifest | None:

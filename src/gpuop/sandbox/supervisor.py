@@ -2,6 +2,7 @@
 
 It prints `ready` once the control plane is up. If its standard input ends, its starter is gone
 and it takes the sandbox down, unless the starter first wrote a line to let it go.
+SIGUSR1 stops the API server, and the next one starts it again.
 """
 
 import asyncio
@@ -30,10 +31,20 @@ async def _run(layout: Layout, plane: ControlPlane) -> None:
 
     loop.add_reader(sys.stdin, on_input)
     loop.add_signal_handler(signal.SIGTERM, task.cancel)
+    toggled = asyncio.Queue[None]()
+    loop.add_signal_handler(signal.SIGUSR1, toggled.put_nowait, None)
+
+    async def stage_outages(client: Client) -> None:
+        while True:
+            await toggled.get()
+            plane.begin_outage()
+            await toggled.get()
+            await plane.end_outage(client)
+
     async with Client("simulated-kubelet", layout.kubeconfig) as client:
         await plane.start(client)
         print("ready", flush=True)
-        await SimulatedKubelet(client, layout).run()
+        await asyncio.gather(SimulatedKubelet(client, layout).run(), stage_outages(client))
 
 
 def main() -> None:

@@ -1,0 +1,22 @@
+"""The check before a step that stale settings would make harmful."""
+
+from gpuop.controller.picture import Picture, Revision
+from gpuop.controller.view import DRIVERS, POLICIES
+from gpuop.kube.client import Client
+from gpuop.kube.errors import ApiError
+
+
+async def confirm_settings(client: Client, picture: Picture) -> None:
+    """Raises a conflict unless the server holds the policy and NVIDIADrivers that the picture was made from.
+
+    Kinds lag independently: the garbage collector's work can reach us before the policy's deletion.
+    """
+    revision, drivers, spec = picture.revision, picture.driver_revisions, picture.spec
+    if revision is None or Revision.of(await client.get(POLICIES, revision.name)) != revision:
+        raise ApiError(409, "the policy has changed")
+    if (
+        spec
+        and spec.driver.use_nvidia_driver_crd
+        and set(map(Revision.of, await client.list_served(DRIVERS))) != drivers
+    ):
+        raise ApiError(409, "an NVIDIADriver has changed")
