@@ -31,6 +31,10 @@ bench: $(INSTALLED)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m bench.scale $(ARGS)
 
+.PHONY: soak
+soak: $(INSTALLED)
+	$(BIN)/python -m tests.faults.soak $(ARGS)
+
 bench-plugin: $(INSTALLED)
 	$(BIN)/python -m bench.plugin $(ARGS)
 

@@ -35,6 +35,15 @@ def open_crd(resource):
 SERVICE_MONITOR_CRD = open_crd(SERVICE_MONITORS)
 
 
+def content(manifest):
+    """Without what the server keeps for itself."""
+    if manifest is None:
+        return None
+    metadata = manifest["metadata"]
+    kept = {key: value for key, value in manifest.items() if key not in ("metadata", "status")}
+    return kept, metadata.get("labels"), metadata.get("ownerReferences")
+
+
 class Cluster(Admin):
     def __init__(self, layout, namespace, directory):
         super().__init__(layout, namespace)
@@ -43,9 +52,10 @@ class Cluster(Admin):
         self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": {"test": ""}}})
         self.operator_kubeconfig = grant_access(self)
 
-    def start_operator(self, *flags, until="caches synced", env=None):
+    def start_operator(self, *flags, until="caches synced", env=None, kubeconfig=None):
         log = self.directory / f"operator-{len(self.operators)}.log"
-        self.operators.append(OperatorProcess(self.operator_kubeconfig, self.namespace, log, *flags, env=env or {}))
+        kubeconfig = kubeconfig or self.operator_kubeconfig
+        self.operators.append(OperatorProcess(kubeconfig, self.namespace, log, *flags, env=env or {}))
         if until:
             self.operators[-1].wait_for_entry(until)
         return self.operators[-1]
@@ -95,6 +105,18 @@ class Cluster(Admin):
 
     def pod_uids(self):
         return {pod["metadata"]["uid"] for pod in self.pods() if "deletionTimestamp" not in pod["metadata"]}
+
+    def problem(self, reason):
+        """Once status has it."""
+
+        def found():
+            problems = self.get("ClusterPolicy", POLICY).get("status", {}).get("problems", ())
+            return next((each for each in problems if each["reason"] == reason), None)
+
+        return wait_for(found, f"the problem {reason}")
+
+    def lease_holder(self):
+        return self.get("Lease", names.LEASE)["spec"]["holderIdentity"]
 
     def ours(self):
         found = []
@@ -155,7 +177,7 @@ class Cluster(Admin):
         for operator in self.operators:
             operator.__exit__()
             print(operator.log.read_text()[-6000:])
-        others = ("NVIDIADriver", "Deployment", "DaemonSet", "Node", "RuntimeClass", "Pod")
+        others = ("NVIDIADriver", "Deployment", "DaemonSet", "Node", "RuntimeClass", "Pod", "Lease")
         for manifest in (
             *self.all("ClusterPolicy"),
             *self.ours(),

@@ -1,6 +1,5 @@
 import json
 import socket
-import urllib.request
 from datetime import UTC, datetime
 
 from gpuop.model import names
@@ -10,21 +9,10 @@ from tests.helpers import gpuop, node, policy
 NO_ENDPOINTS = ("--metrics-bind-address=0", "--health-probe-bind-address=0")
 
 
-def fetch(operator, purpose, path):
-    port = operator.wait_for_entry("listening", purpose=purpose)["port"]
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    return direct.open(f"http://127.0.0.1:{port}{path}").read().decode()
-
-
-def holder(cluster):
-    return cluster.get("Lease", names.LEASE)["spec"]["holderIdentity"]
-
-
 def test_metrics_health_logs_and_sigterm(cluster):
     operator = cluster.install({"driver": {"upgradePolicy": {"autoUpgrade": True}}})
-    assert fetch(operator, "health", "/healthz") == fetch(operator, "health", "/readyz") == "ok\n"
-    lines = (line.split() for line in fetch(operator, "metrics", "/metrics").splitlines())
-    metrics = {words[0].removeprefix("gpu_operator_"): float(words[1]) for words in lines if words[0] != "#"}
+    assert operator.fetch("health", "/healthz") == operator.fetch("health", "/readyz") == "ok\n"
+    metrics = {name.removeprefix("gpu_operator_"): value for name, value in operator.metrics().items()}
     for name in (
         "gpu_nodes_total",
         "reconciliation_status",
@@ -41,10 +29,10 @@ def test_metrics_health_logs_and_sigterm(cluster):
 def test_a_standby_is_ready_and_takes_over_when_the_leader_stops(cluster):
     leader = cluster.install({}, None, "--leader-elect")
     standby = cluster.start_operator("--leader-elect", until="waiting for the Lease")
-    assert fetch(standby, "health", "/readyz") == "ok\n"
-    assert holder(cluster) == leader.wait_for_entry("became the leader")["identity"]
+    assert standby.fetch("health", "/readyz") == "ok\n"
+    assert cluster.lease_holder() == leader.wait_for_entry("became the leader")["identity"]
     assert leader.stop() == 0
-    assert standby.wait_for_entry("became the leader")["identity"] == holder(cluster)
+    assert standby.wait_for_entry("became the leader")["identity"] == cluster.lease_holder()
     cluster.create(node("later"))
     cluster.wait_for_status(ready=2)
 
@@ -57,25 +45,13 @@ def test_another_holder_is_waited_out_by_our_own_clock_and_ends_our_lead(cluster
     )
     cluster.create(policy())
     assert cluster.writes_during(lambda: cluster.start_operator("--leader-elect", until="waiting for the Lease")) == []
-    assert holder(cluster) == "nvidia"
+    assert cluster.lease_holder() == "nvidia"
 
     cluster.patch("Lease", names.LEASE, {"spec": {"leaseDurationSeconds": 1}})
     cluster.wait_for_status(state="ready")
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     cluster.patch("Lease", names.LEASE, {"spec": theirs | {"renewTime": now}})
     assert cluster.operators[-1].process.wait(timeout=30) == 1
-
-
-def test_a_permission_taken_away_is_named(cluster):
-    cluster.install()
-    role = cluster.get("Role", "gpu-operator")
-    cluster.patch("Role", "gpu-operator", {"rules": [r for r in role["rules"] if r["resources"] != ["services"]]})
-    cluster.delete(cluster.get("Service", "gpu-operator"))
-    assert (
-        'cannot patch resource "services"' in cluster.wait_for_status(reasons=["WriteRefused"])["problems"][0]["cause"]
-    )
-    cluster.patch("Role", "gpu-operator", {"rules": role["rules"]})
-    cluster.wait_for_status(state="ready")
 
 
 def test_a_start_that_cannot_work_says_why(cluster, tmp_path):

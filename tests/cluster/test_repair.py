@@ -2,8 +2,8 @@ import pytest
 
 from gpuop.model import names
 from gpuop.sandbox.admin import wait_for
-from tests.cluster.harness import POLICY, SERVICE_MONITOR_CRD
-from tests.helpers import DRIVER, PLUGIN, VALIDATOR, config_map, node, policy
+from tests.cluster.harness import SERVICE_MONITOR_CRD, content
+from tests.helpers import DRIVER, PLUGIN, VALIDATOR, config_map, node
 
 POD = "/spec/template/spec"
 POOL = f"{DRIVER}-ubuntu24.04"
@@ -28,15 +28,6 @@ EDITS = [
     ("RuntimeClass", "nvidia", "remove", "/metadata/labels", None),
     ("ServiceMonitor", "gpu-operator", "replace", "/spec/endpoints/0/port", "other"),
 ]
-
-
-def content(manifest):
-    """Without what the server keeps for itself."""
-    if manifest is None:
-        return None
-    metadata = manifest["metadata"]
-    kept = {key: value for key, value in manifest.items() if key not in ("metadata", "status")}
-    return kept, metadata.get("labels"), metadata.get("ownerReferences")
 
 
 def test_a_hand_edit_of_any_kind_is_put_right(cluster):
@@ -102,32 +93,6 @@ def test_what_is_not_ours_is_never_changed_or_deleted(cluster):
     cluster.wait_for_status(state="ready")
     assert [each["metadata"]["name"] for each in cluster.all("RuntimeClass")] == ["nvidia"]
     assert [cluster.get(each["kind"], each["metadata"]["name"]) for each in theirs] == theirs
-
-
-def test_a_writer_that_keeps_undoing_ours_is_reported_not_fought(cluster):
-    cluster.install()
-    trail = cluster.trail()
-
-    def undo_until_reported():
-        cluster.patch("ConfigMap", "default-gpu-clients", {"data": {"clients.yaml": "theirs"}})
-        return any(
-            each["reason"] == "WriteContested" for each in cluster.get("ClusterPolicy", POLICY)["status"]["problems"]
-        )
-
-    wait_for(undo_until_reported, "the report")
-    assert sum(write.resource == "configmaps" for write in trail.writes()) <= 10
-
-
-def test_deleting_the_policy_removes_the_stack_unless_it_is_orphaned(cluster):
-    cluster.install()
-    pods = cluster.pod_uids()
-    cluster.kubectl("delete", "clusterpolicy", POLICY, "--cascade=orphan")
-    assert not any(each["metadata"].get("ownerReferences") for each in cluster.ours())
-    again = cluster.create(policy())
-    cluster.wait_for_status(state="ready")
-    assert cluster.pod_uids() == pods
-    cluster.delete(again)
-    wait_for(lambda: not cluster.ours(), "the garbage collector")
 
 
 def test_an_object_that_a_strangers_blocks_is_written_once_that_has_gone(cluster):

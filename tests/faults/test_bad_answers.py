@@ -1,0 +1,81 @@
+"""Requests that are throttled, fail, or succeed unheard."""
+
+import itertools
+import re
+
+import pytest
+
+from tests.faults.proxy import Fault, Refusal
+from tests.helpers import DRIVER
+
+pytestmark = pytest.mark.long
+
+CONFLICT = Refusal(409, "Operation cannot be fulfilled: the object has been modified")
+ETCD_TIMEOUT = Refusal(500, "etcdserver: request timed out")
+THROTTLED = Refusal(429, "Too many requests, please try again later.", retry_after=2)
+
+
+def kind_of(request):
+    """Its method and path, without the object's name."""
+    path = re.sub(r"^/(api|apis/[^/]+)/[^/]+/(namespaces/[^/]+/)?", "", request.path).split("/")
+    return " ".join((request.method, *path[:1], *path[2:]))
+
+
+def test_writes_fail_conflict_and_lose_their_answers_in_an_install_and_an_upgrade(story, undisturbed, proxy):
+    turns = {}
+
+    def spoil(request):
+        """The first of each read fails. Writes fail, conflict, and then lose every other answer."""
+        losses = itertools.cycle([Fault.ANSWER_LOST, None])
+        ways = itertools.chain([ETCD_TIMEOUT, CONFLICT], losses) if request.is_write else iter([ETCD_TIMEOUT])
+        # Pods take turns together, or one node's long run of failures would have us wait out its backoff.
+        series = kind_of(request) if "/pods" in request.path else (request.method, request.path)
+        return next(turns.setdefault((series, request.is_watch), ways), None)
+
+    proxy.rule = spoil
+    story.installed(through=proxy)
+    story.change()
+    story.ends_like(undisturbed.changed)
+
+    story.upgrade()
+    story.ends_like(undisturbed.upgraded)
+    for fault in (ETCD_TIMEOUT, CONFLICT, Fault.ANSWER_LOST):
+        assert {kind_of(each) for each in proxy.hits(fault)} >= {
+            "PATCH nodes",
+            "PATCH daemonsets",
+            "DELETE daemonsets",
+            "PATCH clusterpolicies status",
+            "POST pods",
+            "POST pods eviction",
+            "DELETE pods",
+        }
+    # One node at a time: the second is emptied only after the first has lost its old driver.
+    steps = [resource for resource, name in story.deletions() if name.startswith(("job-", f"{DRIVER}-ubuntu"))]
+    assert steps == ["pods/eviction", "pods"] * 2
+    assert not {"WriteRefused", "UpgradeBlocked"} & {each["reason"] for each in story.events()}
+
+
+def test_retry_after_is_honoured(story, undisturbed, proxy):
+    seen = set()
+
+    def throttle_once(request):
+        kind = kind_of(request), request.is_watch
+        is_new = kind not in seen and re.search("/(nodes|daemonsets|clusterpolicies)", request.path)
+        seen.add(kind)
+        return THROTTLED if is_new else None
+
+    proxy.rule = throttle_once
+    story.installed(through=proxy)
+    story.change()
+    story.ends_like(undisturbed.changed)
+    throttled = [each for each in proxy.hits(THROTTLED) if each.is_write or each.path == "/api/v1/nodes"]
+    assert {"GET nodes", "PATCH nodes", "PATCH daemonsets", "PATCH clusterpolicies status"} <= {
+        *map(kind_of, throttled)
+    }
+    for first in throttled:
+        again = next(
+            each
+            for each in proxy.requests
+            if each.at > first.at and (each.method, each.path) == (first.method, first.path)
+        )
+        assert again.at - first.at >= THROTTLED.retry_after, kind_of(first)
