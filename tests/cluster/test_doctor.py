@@ -1,11 +1,15 @@
-"""The doctor as a process, against the real API server and operator. Each node of a fleet has a trouble of its own."""
+"""The doctor against the real API server and operator. The nodes, and with them the logs, are simulated."""
 
 import json
 import subprocess
+from collections import Counter
 
 import pytest
 import yaml
+from typer.testing import CliRunner
 
+from gpuop.cli.main import app
+from gpuop.insight import doctor_view, inquiry
 from gpuop.model import names
 from gpuop.sandbox import tools
 from gpuop.sandbox.admin import wait_for
@@ -15,16 +19,22 @@ from gpuop.sandbox.operator_process import kubeconfig_for
 from tests.cluster.test_upgrades import job, problem, spec
 from tests.helpers import DRIVER, PLUGIN, ROOT, TOOLKIT, VALIDATOR, config_map, gpuop, node
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.timeout(400)]
 
 LOGS = yaml.safe_load((ROOT / "tests/data/node-logs.yaml").read_text())
+LOGS["hostile"] = "\x1b]0;title\x07\x1b[31mE: Failed to fetch\x9b2J through http://jo:hunter2@proxy.example:3128\x1b[0m"
 LEAN = {"dcgmExporter": {"enabled": False}, "gfd": {"enabled": False}}
 NO_LABELS = dict.fromkeys((names.OS_ID, names.OS_VERSION, names.KERNEL, names.NFD + "pci-10de.present"))
 
 
-def doctor(cluster, *arguments, kubeconfig=None):
+def command(cluster, *arguments, kubeconfig=None):
     where = () if any(each.startswith("pod/") for each in arguments) else ("-n", cluster.namespace)
-    return gpuop("doctor", "--kubeconfig", kubeconfig or cluster.layout.kubeconfig, *where, *arguments)
+    return ["doctor", "--kubeconfig", str(kubeconfig or cluster.layout.kubeconfig), *where, *arguments]
+
+
+def doctor(cluster, *arguments, kubeconfig=None):
+    """In this process, since starting one costs more than the examination."""
+    return CliRunner().invoke(app, command(cluster, *arguments, kubeconfig=kubeconfig), catch_exceptions=False)
 
 
 def report(cluster, expected, *arguments, kubeconfig=None):
@@ -35,7 +45,7 @@ def report(cluster, expected, *arguments, kubeconfig=None):
         done = doctor(cluster, "-o", "json", *arguments, kubeconfig=kubeconfig)
         assert not done.stderr
         seen["whole"] = whole = json.loads(done.stdout)
-        assert done.returncode == (not whole["healthy"])
+        assert done.exit_code == (not whole["healthy"])
         cases = [(case["of"], finding | case) for finding in whole["findings"] for case in finding["cases"]]
         seen["reasons"] = sorted((name, case["reason"]) for name, case in cases)
         return seen["reasons"] == sorted(expected.items()) and dict(cases) | {"": whole}
@@ -52,11 +62,12 @@ def said(case):
 
 
 def follow(cluster, *arguments):
-    """Pastes the commands that the text shows into a shell."""
+    """Pastes the commands that the text shows into a shell, which knows no cluster."""
     lines = doctor(cluster, *arguments).stdout.splitlines()
     script = "\n".join(line for line in lines if line.startswith("    ") and not line.startswith(" " * 8))
     assert "kubectl" in script
-    env = {"PATH": str(tools.install()), "KUBECONFIG": str(cluster.layout.kubeconfig), "HOME": str(cluster.directory)}
+    assert script.count("kubectl") == script.count(f"--kubeconfig={cluster.layout.kubeconfig}")
+    env = {"PATH": str(tools.install()), "HOME": str(cluster.directory)}
     subprocess.run(["/bin/sh", "-ec", script], env=env, check=True)
 
 
@@ -80,7 +91,7 @@ def reader(cluster, name, resources, in_namespace=""):
     return kubeconfig_for(cluster, name)
 
 
-def test_each_node_gets_its_first_broken_link(cluster):
+def test_each_node_gets_its_first_broken_link(cluster, monkeypatch):
     plugin_log = "nvidia-device-plugin"
     fleet = {
         "": [
@@ -102,7 +113,11 @@ def test_each_node_gets_its_first_broken_link(cluster):
         "TaintNotTolerated": [patient("tainted", taints=[{"key": "team", "value": "a", "effect": "NoSchedule"}])],
         "UnknownOs": [patient("exotic", "gentoo", "2.15")],
         "ImagePullFailed": [patient("no-image", faults={TOOLKIT: "unpullable"})],
-        "RepositoryUnreachable": [failing_driver("apt", "apt-unreachable"), failing_driver("dnf", "dnf-unreachable")],
+        "RepositoryUnreachable": [
+            failing_driver("a-hostile-log", "hostile"),
+            failing_driver("apt", "apt-unreachable"),
+            failing_driver("dnf", "dnf-unreachable"),
+        ],
         "KernelHeadersMissing": [failing_driver("headers", "apt-no-headers")],
         "SecureBoot": [
             # The driver manager's pause and the plugin's crashes follow from it.
@@ -138,8 +153,9 @@ def test_each_node_gets_its_first_broken_link(cluster):
     wait_for(lambda: cluster.get("Node", "xid")["status"]["capacity"].get("nvidia.com/gpu"), "the GPUs")
 
     found = report(cluster, expected)
-    assert found["apt"]["nodes"] == ["apt", "dnf"]
-    assert ("jo:***@proxy" in said(found["apt"]), "appstream" in said(found["dnf"])) == (True, True)
+    assert found["apt"]["nodes"] == ["a-hostile-log", "apt", "dnf"]
+    assert all(found[name]["evidence"] and found[name]["cure"] for name in expected)
+    assert "Could not connect to proxy.example" in said(found["apt"]) and "appstream" in said(found["dnf"])
     assert "6.8.0-59-generic" in found["headers"]["cause"]
     assert "Key was rejected" in said(found["signed"])
     assert "Unable to load the kernel module" in said(found["obscure"])
@@ -149,13 +165,28 @@ def test_each_node_gets_its_first_broken_link(cluster):
     assert "because a GPU is in use" in found["mig"]["cause"]
     assert "XID 79" in found["xid"]["cause"] and "7 of 8" in said(found["xid"])
     assert not any(word in json.dumps(found[""]) for word in ("NODE", "POD", "hunter2"))
-    text = doctor(cluster).stdout
-    print(text)
-    assert max(map(len, text.splitlines())) <= 80
+    done = gpuop(*command(cluster))
+    assert (done.returncode, done.stderr, "jo:***@proxy" in done.stdout) == (1, "", True)
+    assert all(len(line) <= 80 and line.isprintable() for line in done.stdout.split("\n"))
+
+    # A large cluster is read another way: pods by their rows, and only a sample of the logs.
+    with monkeypatch.context() as large:
+        large.setattr(doctor_view, "MOST_WHOLE_PODS", 0)
+        large.setattr(inquiry, "_PODS_WORTH_A_LIST", 0)
+        large.setattr(inquiry, "_EVENTS_WORTH_A_LIST", 0)
+        report(cluster, expected)
+        large.setattr(inquiry, "LOGS_OF_A_KIND", 2)
+        sampled = json.loads(doctor(cluster, "-o", "json").stdout)
+        of_drivers = Counter()
+        for finding in (each for each in sampled["findings"] if each["link"] == "driver"):
+            of_drivers[finding["reason"]] += len(finding["nodes"])
+        assert of_drivers == {"RepositoryUnreachable": 2, "NouveauLoaded": 1, "ContainerCrashing": 4}
+        assert "only 2 of a kind are read" in " ".join(sampled["unseen"])
+        report(cluster, {"signed": "SecureBoot"}, "signed")
 
     # A role that shows neither logs nor events gets no diagnosis that rests on them.
     narrow = reader(cluster, "narrow", "nodes,clusterpolicies", "pods")
-    from_logs = ("apt", "dnf", "headers", "signed", "nouveau")
+    from_logs = ("a-hostile-log", "apt", "dnf", "headers", "signed", "nouveau")
     guesses = dict.fromkeys(from_logs, "ContainerCrashing") | dict.fromkeys(
         ("no-handler", "no-host-driver"), "PodNotReady"
     )
@@ -179,7 +210,7 @@ def test_a_healthy_cluster_has_no_finding_until_its_operator_stops(cluster):
     assert doctor(cluster).stdout == "No problem found in the cluster (1 GPU node examined).\n"
     assert not trail.writes()
     for mistake, words in (("gpu0", "did you mean gpu-0?"), ("pod/none", "has no pod none"), ("svc/a", "neither")):
-        done = doctor(cluster, mistake)
+        done = gpuop(*command(cluster, mistake))
         assert (done.returncode, words in done.stderr) == (2, True)
 
     operator.stop()
@@ -189,6 +220,13 @@ def test_a_healthy_cluster_has_no_finding_until_its_operator_stops(cluster):
     # That the new node has no pods is a consequence.
     cluster.create(node("new"))
     assert "node new is not labelled" in said(report(cluster, {"cluster": "OperatorNotRunning"})["cluster"])
+
+
+def test_a_lone_control_plane_without_discovery_is_not_passed_over(cluster):
+    cluster.install(LEAN, [node("only", labels=NO_LABELS | {"node-role.kubernetes.io/control-plane": ""})])
+    report(cluster, {"only": "DiscoveryMissing"})
+    cluster.label("only", {names.GPU_PRESENT: "false"})
+    report(cluster, {})
 
 
 def test_a_stale_crd_and_a_deployment_without_pods_are_named(cluster):
@@ -203,7 +241,7 @@ def test_a_stale_crd_and_a_deployment_without_pods_are_named(cluster):
     cluster.patch("CustomResourceDefinition", "clusterpolicies.nvidia.com", [{"op": "remove", "path": field}])
     try:
         stale = report(cluster, {"cluster": "CrdStale"})["cluster"]
-        assert (said(stale), stale["commands"]) == ("spec.nodePrograms", ["gpuop crds --apply"])
+        assert said(stale) == "spec.nodePrograms" and stale["commands"][0].startswith("gpuop crds --apply ")
     finally:
         assert gpuop("crds", "--apply", "--kubeconfig", cluster.layout.kubeconfig).returncode == 0
     report(cluster, {})
@@ -240,20 +278,24 @@ def test_sharing_configs_and_the_pods_that_ask_for_the_wrong_resource(cluster):
         for name, config in (("good", "four"), ("bad", "one"), ("typo", "fuor"))
     ]
     cluster.install(LEAN | {"devicePlugin": {"config": {"name": "sharing"}}}, [configs, *fleet], state="notReady")
-    for name, limits in (("old", {"nvidia.com/gpu": 1}), ("big", {"nvidia.com/gpu.shared": 33})):
+    asked = {"old": {"nvidia.com/gpu": 1}, "big": {"nvidia.com/gpu.shared": 33}, "model": {"nvidia.com/a100": 1}}
+    for name, limits in asked.items():
         body = {"containers": [{"name": "main", "image": "job", "resources": {"limits": limits}}]}
         cluster.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": body})
     job(cluster, "runs", "good", {"resources": {"limits": {"nvidia.com/gpu.shared": 1}}})
     job(cluster, "suffers", "typo", {"resources": {"limits": {"nvidia.com/gpu.shared": 1}}})
-    old, big = (f"{cluster.namespace}/{name}" for name in ("old", "big"))
+    job(cluster, "modest", "good", {})
+    old, big, model, modest = (f"{cluster.namespace}/{name}" for name in (*asked, "modest"))
 
     expected = {"bad": "ConfigInvalid", "typo": "ConfigUnknown", old: "ResourceNotOffered", big: "RequestTooLarge"}
-    found = report(cluster, expected)
+    found = report(cluster, expected | {model: "ResourceNotOffered"})
+    assert said(found["typo"]) == f"{names.PLUGIN_CONFIG}=fuor"
     assert "replicas" in found["bad"]["cause"] and "which has: four, one" in found["typo"]["cause"]
     pending = report(cluster, {old: "ResourceNotOffered"}, "pod/old", "-n", cluster.namespace)[old]
     assert "renamed it nvidia.com/gpu.shared" in pending["cause"] and "Insufficient nvidia.com/gpu" in said(pending)
     report(cluster, {}, f"pod/{cluster.namespace}/runs")
     report(cluster, {"typo": "ConfigUnknown"}, "pod/suffers")
+    assert report(cluster, {modest: "NoGpuRequested"}, f"pod/{modest}")[""]["healthy"]
 
 
 def test_an_upgrade_names_the_pod_and_the_budget_that_it_waits_on(cluster):

@@ -3,7 +3,7 @@
 apt-unreachable: |
   Starting installation of NVIDIA driver version 580.95.05 for Linux kernel version 6.8.0-59-generic
   Updating the package cache...
-  W: Failed to fetch http://archive.ubuntu.com/ubuntu/dists/noble/InRelease  Could not connect to http://jo:hunter2@proxy.example:3128
+  W: Failed to fetch http://archive.ubuntu.com/ubuntu/dists/noble/InRelease  Could not connect to proxy.example:3128 (192.0.2.7), connection timed out
   W: Some index files failed to download. They have been ignored, or old ones used instead.
   Resolving Linux kernel version...
   Could not resolve Linux kernel version
@@ -69,3 +69,28 @@ mps: |
 mig: |
   time="2026-01-01T10:00:00Z" level=fatal msg="Error applying MIG configuration with hooks: error setting MIGConfig: error clearing MigConfig: error destroying Compute instance for profile '(0, 0)': In use by another client"
   time="2026-01-01T10:00:01Z" level=error msg="Error: failed to apply MIG configuration: exit status 1"
+another-driver: |
+  Kernel module load error: No such device
+  [  201.910514] NVRM: GPU 0000:01:00.0 is already bound to NovaCore.
+no-device: |
+  Loading NVIDIA driver kernel modules...
+  + modprobe nvidia
+  modprobe: ERROR: could not insert 'nvidia': No such device
+untrusted: |
+  Updating the package cache...
+  W: Failed to fetch https://mirror.example/ubuntu/dists/noble/InRelease  Certificate verification failed: The certificate is NOT trusted.
+  Could not resolve Linux kernel version
+no-subscription: |
+  Error: Failed to download metadata for repo 'rhel-9-for-x86_64-baseos-eus-rpms': Cannot download repomd.xml
+  Installing elfutils...
+  Error: Unable to find a match: elfutils-libelf-devel.x86_64
+  FATAL: failed to install elfutils-libel-devel. RHEL entitlement may be improperly deployed.
+build: |
+  Generating Linux kernel version string...
+  ERROR: An error occurred while performing the step: "Building kernel modules". See /var/log/nvidia-installer.log for details.
+in-use: |
+  Unloading NVIDIA driver kernel modules...
+  Could not unload NVIDIA driver kernel modules, driver is in use
+only-traced: |
+  + trap 'echo "Could not resolve Linux kernel version"' ERR
+  Caught signal

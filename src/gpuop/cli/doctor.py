@@ -1,5 +1,8 @@
 import os
 import re
+import shlex
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -50,6 +53,8 @@ def doctor(
         raise BadInput(f"{namespace[:300]!r} is not a namespace name: use up to 63 of a-z, 0-9 and '-'")
     node, pod, where = (named["node"], named["pod"], named["in"] or namespace) if named else (None, None, namespace)
     report = with_cluster(kubeconfig, context, lambda client: _examine(client, node, pod, where))
+    flags = {"--kubeconfig": kubeconfig, "--context": context}
+    report = replace(report, target=shlex.join(f"{flag}={value}" for flag, value in flags.items() if value))
     if output == Format.JSON:
         show_json(report.json())
     else:
@@ -59,8 +64,10 @@ def doctor(
 
 async def _examine(client: "Client", node: str | None, pod: str | None, namespace: str | None) -> "Report":
     from gpuop.insight.doctor import Subject, examine, find_pod
+    from gpuop.insight.doctor_view import DoctorView
     from gpuop.insight.reading import Reading
 
     subject = Subject(node or "", await find_pod(client, pod, namespace) if pod else None)
-    reading = await Reading.take(client, (not pod and namespace) or DEFAULT_NAMESPACE, os.environ)
+    view = partial(DoctorView, node=subject.its_node)
+    reading = await Reading.take(client, (not pod and namespace) or DEFAULT_NAMESPACE, os.environ, view)
     return await examine(client, reading, subject)

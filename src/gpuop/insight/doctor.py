@@ -105,7 +105,8 @@ class _Visit:
             inquiry.evidence,
             reading.view.namespace.items.get(reading.namespace),
             {name: each["metadata"]["uid"] for name, each in reading.view.ours[DAEMON_SETS.kind].items.items()},
-            expects_discovery=picture.pools.has_discovery or not picture.pools.gpu_nodes,
+            has_discovery=picture.pools.has_discovery,
+            has_gpu_nodes=bool(picture.pools.gpu_nodes),
             operator_acts=operator is None,
         )
         return findings + list(ward.testimony(self._subject.its_node)) + await self._nodes_and_pods(scene, ward)
@@ -139,12 +140,15 @@ class _Visit:
         has_broken_nodes = any(not each.warning for each in findings) or not scene.operator_acts
         market = user_pods.Market.of(stocks.values())
         if pod and not name:
+            unmet = user_pods.unmet_request(pod, market)
             if has_broken_nodes and user_pods.asked_by(pod) and user_pods.may_follow_from_nodes(pod, market):
-                return findings
-            return [user_pods.unmet_request(pod, market) or user_pods.unplaced(pod)]
+                # Where a working node could serve it, the broken ones are only a part of the answer.
+                return findings if unmet else [*findings, user_pods.unplaced(pod)]
+            return [unmet or user_pods.unplaced(pod)]
         if pod and name in nodes.items and not has_broken_nodes:
             rule = partial(user_pods.placed, scene, node=nodes.items[name])
-            return [*findings, *filter(None, await self.inquiry.settle(rule, [pod], scene.spec))]
+            (own,) = await self.inquiry.settle(rule, [pod], scene.spec)
+            return [*findings, *filter(None, [own or user_pods.asks_for_none(pod)])]
         if name:
             return findings
         pending = await self.inquiry.read("pods in other namespaces", self._pending(market, has_broken_nodes))
@@ -163,7 +167,7 @@ class _Visit:
                 if not (has_broken_nodes and user_pods.may_follow_from_nodes(pod, market)):
                     findings.append(user_pods.unmet_request(pod, market))
             if (count := count + len(page["items"])) >= _MOST_PENDING:
-                self.inquiry.note("some Pending pods", f"only {_MOST_PENDING} are looked at; name a pod")
+                self.inquiry.note("some Pending pods", f"only {_MOST_PENDING:,} are looked at; name a pod")
                 break
         return [*filter(None, findings)]
 

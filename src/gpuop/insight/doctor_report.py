@@ -19,6 +19,8 @@ class Report:
     unseen: Sequence[str] = ()
     gpu_nodes: int = 0
     """How many were examined."""
+    target: str = ""
+    """The flags that chose the cluster. Without them, a command that is pasted would act on another."""
 
     @property
     def errors(self) -> int:
@@ -29,12 +31,12 @@ class Report:
             "subject": self.subject,
             "healthy": not self.errors,
             "gpuNodes": self.gpu_nodes,
-            "findings": [_as_json(group) for group in self.groups],
+            "findings": [_as_json(group, self.target) for group in self.groups],
             "unseen": list(self.unseen),
         }
 
     def text(self) -> str:
-        blocks = [list(_block(group)) for group in self.groups[:_GROUPS_SHOWN]]
+        blocks = [list(_block(group, self.target)) for group in self.groups[:_GROUPS_SHOWN]]
         if more := self.groups[_GROUPS_SHOWN:]:
             blocks.append([f"{_count(len(more), 'more finding')}: see -o json."])
         if self.unseen:
@@ -55,7 +57,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _as_json(group: Sequence[Finding]) -> Manifest:
+def _as_json(group: Sequence[Finding], target: str) -> Manifest:
     first = group[0]
     return {
         "reason": first.reason,
@@ -69,14 +71,14 @@ def _as_json(group: Sequence[Finding]) -> Manifest:
             {
                 "of": each.node or each.pod or "cluster",
                 "evidence": [asdict(clue) for clue in each.evidence],
-                "commands": list(each.commands),
+                "commands": [f"{command} {target}".rstrip() for command in each.commands],
             }
             for each in group
         ],
     }
 
 
-def _block(group: Sequence[Finding]) -> Iterator[str]:
+def _block(group: Sequence[Finding], target: str) -> Iterator[str]:
     first = group[0]
     names = [each.node or each.pod for each in group if each.node or each.pod]
     where = f": {_count(len(names), 'node' if first.node else 'pod')}" if names else ""
@@ -95,7 +97,7 @@ def _block(group: Sequence[Finding]) -> Iterator[str]:
     sets = [each for each in dict.fromkeys(each.commands for each in group) if each]
     shown = sets if sum(map(len, sets)) <= _COMMANDS_SHOWN else sets[:1]
     for command in (command for commands in shown for command in commands):
-        yield from _command(command)
+        yield from _command(command, target)
     if len(sets) > len(shown):
         yield from _field("", "Likewise for the others; -o json has each one's commands.")
 
@@ -110,11 +112,15 @@ def _wrapped(first: str, text: str, rest: str = "") -> list[str]:
     return textwrap.TextWrapper(_WIDTH, first, indent, break_long_words=bool(rest), break_on_hyphens=False).wrap(text)
 
 
-def _command(command: str) -> Iterator[str]:
+def _command(command: str, target: str) -> Iterator[str]:
     """Folded so that a shell reads the same words. We quote only JSON, where a line break is as good as a space."""
     wrapper = textwrap.TextWrapper(_WIDTH - 2, " " * 4, " " * 6, break_long_words=False, break_on_hyphens=False)
-    (*folded, last), quotes = wrapper.wrap(command), 0
-    for line in folded:
+    lines, quotes = wrapper.wrap(command), 0
+    if target and len(lines[-1]) + len(target) < _WIDTH:
+        lines[-1] += f" {target}"
+    elif target:
+        lines.append(" " * 6 + target)
+    for line in lines[:-1]:
         quotes += line.count("'")
         yield line if quotes % 2 else f"{line} \\"
-    yield last
+    yield lines[-1]

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 from gpuop.controller.tenants import Tenants
 from gpuop.decide.diagnosis.evidence import (
+    EVENT_FIELDS,
+    HOLDUP_FIELDS,
     Budget,
     BudgetsIn,
     Event,
@@ -21,6 +23,7 @@ from gpuop.decide.diagnosis.evidence import (
     WarningsOf,
 )
 from gpuop.kube.client import Client
+from gpuop.kube.decoding import Decoder
 from gpuop.kube.errors import ApiError
 from gpuop.kube.pod_logs import read_log
 from gpuop.kube.resources import DISRUPTION_BUDGETS, EVENTS, PODS
@@ -35,9 +38,11 @@ LOGS_OF_A_KIND = 50
 """For each container of each DaemonSet, so that one failing pool leaves some for the others."""
 _LOG_LINES = 2000
 _SECONDS_A_LOG, _SECONDS_FOR_LOGS = 10, 30
-_MOST_DRAINS = 100
+MOST_UPGRADES = 100
 _MOST_EVENTS = 50_000
-_WORTH_A_LIST = 25
+_PODS_WORTH_A_LIST = 25
+_EVENTS_WORTH_A_LIST = 5
+"""Fewer, since the API server goes through all of a namespace's events to find one object's."""
 _AT_ONCE = 8
 
 
@@ -48,12 +53,13 @@ class Inquiry:
         self._gaps: dict[str, str] = {}
         self._unread, self._asked = Counter[str](), Counter[object]()
         self._warnings: dict[str, dict[str, list[Event]] | None] = {}
+        """By namespace and name, where a whole namespace's have been read."""
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._log_seconds_left = float(_SECONDS_FOR_LOGS)
 
     @property
     def unseen(self) -> list[str]:
-        unread = (f"the logs of {count} of the pods: {why}" for why, count in self._unread.items())
+        unread = (f"{count:,} of the containers' logs: {why}" for why, count in self._unread.items())
         return [*(f"{what}: {why}" for what, why in self._gaps.items()), *unread]
 
     def note(self, what: str, why: str) -> None:
@@ -87,23 +93,23 @@ class Inquiry:
         return results
 
     async def _answer(self, questions: Collection[Question[Any]], spec: PolicySpec) -> None:
-        answers, tenants = self.evidence.answers, Tenants(self._client, self._namespace, lambda _: None)
         await self._holdups([each for each in questions if isinstance(each, HoldupOf)])
         await self._logs([each for each in questions if isinstance(each, LogOf)])
-        for each in questions:
-            if isinstance(each, WarningsOf):
-                if each.namespace not in self._warnings:
-                    self._warnings[each.namespace] = await self.read("events", self._list_warnings(each.namespace))
-                answers[each] = (self._warnings[each.namespace] or {}).get(each.uid)
-            elif isinstance(each, TenantsOn) and self._may_ask(TenantsOn, _MOST_DRAINS):
-                answers[each] = await self.read("pods in other namespaces", tenants.on(each.node, spec))
-            elif isinstance(each, TenantsOn):
-                self.note("the pods on further upgrading nodes", f"only {_MOST_DRAINS} are looked at; name a node")
-            elif isinstance(each, BudgetsIn):
-                listing = self._client.list_all(DISRUPTION_BUDGETS, each.namespace)
-                answers[each] = [
-                    *filter(None, map(Budget.of, await self.read(DISRUPTION_BUDGETS.plural, listing) or ()))
-                ]
+        await self._events([each for each in questions if isinstance(each, WarningsOf)])
+        await asyncio.gather(*(self._tenants(each, spec) for each in questions if isinstance(each, TenantsOn)))
+        await asyncio.gather(*(self._budgets(each) for each in questions if isinstance(each, BudgetsIn)))
+
+    async def _tenants(self, question: TenantsOn, spec: PolicySpec) -> None:
+        if self._may_ask(TenantsOn, MOST_UPGRADES):
+            listing = Tenants(self._client, self._namespace, lambda _: None).on(question.node, spec)
+            self.evidence.answers[question] = await self.read("pods in other namespaces", listing)
+        else:
+            self.note("the pods on further upgrading nodes", f"only {MOST_UPGRADES} are looked at; name a node")
+
+    async def _budgets(self, question: BudgetsIn) -> None:
+        listing = self._client.list_all(DISRUPTION_BUDGETS, question.namespace)
+        budgets = map(Budget.of, await self.read(DISRUPTION_BUDGETS.plural, listing) or ())
+        self.evidence.answers[question] = [*filter(None, budgets)]
 
     def _may_ask(self, kind: object, most: int) -> bool:
         self._asked[kind] += 1
@@ -117,24 +123,35 @@ class Inquiry:
         async def list_them() -> None:
             by_name = {each.pod: each for each in questions}
             selector = f"{names.OPERAND} in ({','.join({each.operand for each in questions})})"
-            async for page in self._client.pages(PODS, self._namespace, labelSelector=selector):
+            async for page in self._client.pages(PODS, self._namespace, Decoder(HOLDUP_FIELDS), labelSelector=selector):
                 for pod in page["items"]:
                     if question := by_name.get(pod["metadata"]["name"]):
                         self.evidence.answers[question] = Holdup.of(pod, question.container)
 
-        requests = [list_them()] if len(questions) > _WORTH_A_LIST else map(get, questions)
+        requests = [list_them()] if len(questions) > _PODS_WORTH_A_LIST else map(get, questions)
         await asyncio.gather(*(self.read("single pods", each) for each in requests))
 
-    async def _list_warnings(self, namespace: str) -> dict[str, list[Event]]:
-        """One list for all objects: the API server would go through every event for each of them."""
+    async def _events(self, questions: list[WarningsOf]) -> None:
+        for each in questions:
+            if len(questions) > _EVENTS_WORTH_A_LIST and each.namespace not in self._warnings:
+                self._warnings[each.namespace] = await self.read("events", self._list_warnings(each.namespace))
+            if each.namespace in self._warnings:
+                by_name = self._warnings[each.namespace]
+            else:
+                by_name = await self.read("events", self._list_warnings(each.namespace, each.name))
+            events = (by_name or {}).get(each.name, ())
+            self.evidence.answers[each] = [event for event in events if each.uid in ("", event.uid)]
+
+    async def _list_warnings(self, namespace: str, name: str = "") -> dict[str, list[Event]]:
         found, count = defaultdict[str, list[Event]](list), 0
-        async for page in self._client.pages(EVENTS, namespace, fieldSelector="type=Warning"):
+        selector = f"type=Warning,involvedObject.name={name}" if name else "type=Warning"
+        async for page in self._client.pages(EVENTS, namespace, Decoder(EVENT_FIELDS), fieldSelector=selector):
             for each in page["items"]:
-                found[each["involvedObject"].get("uid", "")].append(Event.of(each))
+                found[each["involvedObject"].get("name", "")].append(Event.of(each))
             if (count := count + len(page["items"])) >= _MOST_EVENTS:
-                self.note("some events", f"only {_MOST_EVENTS} are read")
+                self.note("some events", f"only {_MOST_EVENTS:,} are read; name a node")
                 break
-        return {uid: sorted(events, key=lambda each: -each.time) for uid, events in found.items()}
+        return {about: sorted(events, key=lambda each: -each.time) for about, events in found.items()}
 
     async def _logs(self, questions: list[LogOf]) -> None:
         deadline = time.monotonic() + self._log_seconds_left

@@ -1,6 +1,6 @@
 """One look at a cluster, through the operator's own view and picture."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -44,7 +44,13 @@ class Reading:
     """The kinds that the user may not read. The view shows them as empty, which proves nothing."""
 
     @classmethod
-    async def take(cls, client: Client, fallback_namespace: str, fallback_environment: Mapping[str, str]) -> Self:
+    async def take(
+        cls,
+        client: Client,
+        fallback_namespace: str,
+        fallback_environment: Mapping[str, str],
+        new_view: Callable[[Client, str], View] = View,
+    ) -> Self:
         policy, deployment, unseen = active_policy(await client.list_served(POLICIES)), None, list[str]()
         namespace = namespace_of(policy, fallback_namespace)
         try:
@@ -55,7 +61,7 @@ class Reading:
             unseen.append(DEPLOYMENTS.plural)
         pod = own_pod(deployment) if deployment else None
         environment = pod.environment if pod else fallback_environment
-        view = View(client, namespace)
+        view = new_view(client, namespace)
         unseen += await view.load()
         picture = Picture(view, namespace, environment)
         picture.refresh(view.take_changes())

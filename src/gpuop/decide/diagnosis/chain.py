@@ -39,6 +39,7 @@ def _first_break(scene: Scene, patient: Patient) -> Finding | None:
     if not plan.has_gpu:
         return _without_gpu(scene, patient)
     if plan.placement is None:
+        # Whoever took the operands off it has supplied their own.
         is_served = any(patient.stock.allocatable.values())
         return None if is_served else labels.opt_out(patient, "operands") or labels.unselected(scene, patient)
     if not node.ready:
@@ -100,7 +101,7 @@ def _along_the_chain(scene: Scene, patient: Patient) -> Iterator[Finding]:
     broken = [each for each in patient.slots if not _is_ready(each) and link_of(each[0]) != Link.DISCOVERY]
     base = [each for each in broken if link_of(each[0]) in (Link.DRIVER, Link.TOOLKIT) and not each[2]]
     rest = sorted((each for each in broken if each not in base), key=lambda each: link_of(each[0]) == Link.MONITORING)
-    configs = [Finding.of(each) for each in patient.problems if each.reason in _OF_CONFIGS and not each.warning]
+    configs = list(_of_configs(patient))
     if base:
         yield from filter(None, [_of_slot(scene, patient, base[0])])
         # Whatever else waits, fails or is paused may be doing so for lack of that.
@@ -115,6 +116,14 @@ def _along_the_chain(scene: Scene, patient: Patient) -> Iterator[Finding]:
     if any(paused for _, _, paused in patient.slots):
         yield labels.left_paused(patient.node)
     yield from _above_the_toolkit(scene, patient, rest, configs)
+
+
+def _of_configs(patient: Patient) -> Iterator[Finding]:
+    for problem in patient.problems:
+        if problem.reason in _OF_CONFIGS and not problem.warning:
+            key = names.MIG_CONFIG if names.MIG_CONFIG in problem.cause else names.PLUGIN_CONFIG
+            value = patient.plan.label(patient.node, key)
+            yield Finding.of(problem, Clue("label of the node", f"{key}={value}" if value else f"it has no {key}"))
 
 
 def _above_the_toolkit(scene: Scene, patient: Patient, broken: list[Slot], configs: list[Finding]) -> Iterator[Finding]:

@@ -3,15 +3,16 @@
 import re
 from dataclasses import dataclass
 
-from gpuop.decide.diagnosis.findings import Finding, Link
+from gpuop.decide.diagnosis.findings import Finding, Link, without_colours
 from gpuop.model import names
+from gpuop.model.nodes import Node
 
 _HOST_DRIVER = f"install the driver on the host and label the node {names.DEPLOY}driver=false"
 _LONGEST_LINE = 2000
 # The package managers' complaints before one of these were survived. On RHEL, some repositories always fail.
 _PROGRESS = re.compile(
-    r"Installing Linux kernel (headers|module files)|Generating Linux kernel version string"
-    r"|(Compiling|Installing|Loading) NVIDIA driver kernel modules"
+    r"Installing (elfutils|Linux kernel (headers|module files))|Generating Linux kernel version string"
+    r"|(Compiling|Installing|Loading) (Open |Closed )?NVIDIA driver kernel modules"
 )
 
 
@@ -23,6 +24,12 @@ class _Sign:
     cause: str
     cure: str
     commands: tuple[str, ...] = ()
+
+    def finding(self, node: Node) -> Finding:
+        cure = self.cure
+        if (owner := node.labels.get(names.DRIVER_OWNER)) and "spec.driver." in cure:
+            cure = f"{cure.replace('spec.driver.', 'spec.')} The settings are those of the NVIDIADriver {owner}."
+        return Finding(Link.DRIVER, self.reason, self.cause.format(kernel=node.kernel), cure, self.commands)
 
 
 # In order of precedence: without its repositories a driver finds no headers either. The installer's general advice
@@ -59,9 +66,17 @@ _SIGNS = (
     ),
     _Sign(
         "GpuHeldByAnotherDriver",
-        (r"NVRM: The NVIDIA probe routine was not called",),
-        "Another kernel driver, usually nouveau, holds the GPU.",
+        (r"NVRM: GPU \S+ is already bound to", r"NVRM: The NVIDIA probe routine was not called"),
+        "Another kernel driver holds the GPU.",
         "On the node, lspci -k -d 10de: names it. Blacklist it in /etc/modprobe.d, rebuild the initramfs, and reboot.",
+    ),
+    _Sign(
+        # From branch 550 on, modprobe loads the module, and the kernel's reasons stay out of the log.
+        "DriverFindsNoGpu",
+        (r"(could not insert '?nvidia'?|Kernel module load error): No such device",),
+        "The driver finds no GPU to take: another driver such as nouveau holds it, or this one does not support it.",
+        "On the node, dmesg | grep NVRM says which. Blacklist the other driver in /etc/modprobe.d and reboot, or "
+        "change spec.driver.version or spec.driver.kernelModuleType.",
     ),
     _Sign(
         "RepositoryUntrusted",
@@ -101,6 +116,12 @@ _SIGNS = (
         "headers in spec.driver.repoConfig.name.",
     ),
     _Sign(
+        "DriverBuildFailed",
+        (r'error occurred while performing the step: "Building kernel modules"',),
+        "The driver does not compile for the node's kernel, {kernel}.",
+        "Set spec.driver.version to a release that knows this kernel, or boot an older kernel.",
+    ),
+    _Sign(
         "DriverInUse",
         (r"Could not unload NVIDIA driver kernel modules|[Ff]ailed to unload (the )?(NVIDIA |GPU )?driver",),
         "The old driver cannot be unloaded, because something still has a GPU open.",
@@ -112,19 +133,22 @@ _SIGNS = (
 
 def lines_of(log: str) -> list[str]:
     """Without the shell's trace, which quotes messages that may never be printed."""
-    lines = (line[:_LONGEST_LINE].strip() for line in log.splitlines())
+    lines = (_shortened(line).strip() for line in without_colours(log).split("\n"))
     return [line for line in lines if line and not re.match(r"\++ ", line)]
 
 
-def driver_failure(lines: list[str], kernel: str) -> tuple[Finding, str] | None:
+def _shortened(line: str) -> str:
+    """At a space, since half of an address no longer shows that it holds a password."""
+    return line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE].rpartition(" ")[0]
+
+
+def driver_failure(lines: list[str], node: Node) -> tuple[Finding, str] | None:
     """With the line that shows it."""
     begin = max((at for at, line in enumerate(lines) if _PROGRESS.search(line)), default=0)
+    text = "\n".join(lines[begin:])
     for sign in _SIGNS:
-        for pattern in sign.patterns:
-            if line := next((each for each in lines[begin:] if re.search(pattern, each)), None):
-                return Finding(
-                    Link.DRIVER, sign.reason, sign.cause.format(kernel=kernel), sign.cure, sign.commands
-                ), line
+        if found := next(filter(None, (re.search(pattern, text) for pattern in sign.patterns)), None):
+            return sign.finding(node), lines[begin + text.count("\n", 0, found.start())]
     return None
 
 

@@ -15,6 +15,12 @@ from gpuop.model.tenants import Tenant
 
 T = TypeVar("T")
 
+EVENT_FIELDS = {
+    "metadata": {"creationTimestamp": ...},
+    **dict.fromkeys(("involvedObject", "reason", "message", "series", "lastTimestamp"), ...),
+}
+HOLDUP_FIELDS = {"status": ...}
+
 
 @dataclass(frozen=True, slots=True)
 class Event:
@@ -22,14 +28,16 @@ class Event:
     message: str
     time: float
     about: str
+    uid: str
+    """Of the object that it is about."""
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
         times = (manifest.get("series") or {}).get("lastObservedTime"), manifest.get("lastTimestamp")
         when = next(filter(None, times), None) or manifest["metadata"]["creationTimestamp"]
-        about = f"{manifest['involvedObject'].get('kind', '').lower()} {manifest['involvedObject'].get('name')}"
-        seconds = datetime.fromisoformat(when).timestamp()
-        return cls(manifest.get("reason", ""), manifest.get("message", ""), seconds, about)
+        its, seconds = manifest["involvedObject"], datetime.fromisoformat(when).timestamp()
+        about = f"{its.get('kind', '').lower()} {its.get('name')}"
+        return cls(manifest.get("reason", ""), manifest.get("message", ""), seconds, about, its.get("uid", ""))
 
     @property
     def clue(self) -> Clue:
@@ -109,7 +117,9 @@ class WarningsOf(Question[Sequence[Event]]):
     """Newest first."""
 
     namespace: str
+    name: str
     uid: str
+    """Where it is known, it keeps out the events of an earlier object of that name."""
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,12 @@ _REASONS = {
 }
 _LINK_OF = {reason: link for link, reasons in _REASONS.items() for reason in reasons.split()}
 _LONGEST_CLUE = 400
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_VAGUE = ("ContainerCrashing", "PodNotReady", "PodMissing")
+
+
+def without_colours(text: str) -> str:
+    return _ESCAPE_SEQUENCE.sub("", text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +62,9 @@ class Clue:
 
     @classmethod
     def quoting(cls, source: str, text: str) -> Self:
-        """For words that are not ours, which may be long or hold a password."""
-        text = " ".join(masked_text(text).split())
+        """For words that are not ours, which may be long, hold a password, or steer a terminal through `jq -r`."""
+        text = " ".join(masked_text(without_colours(text)).split())[: _LONGEST_CLUE + 1]
+        text = "".join(each if each.isprintable() else "?" for each in text)
         return cls(source, text if len(text) <= _LONGEST_CLUE else f"{text[:_LONGEST_CLUE]}...")
 
 
@@ -84,7 +91,8 @@ class Finding:
         return cls(link, problem.reason, cause, cure, tuple(commands), evidence, problem.warning)
 
     def on(self, node: str) -> Self:
-        return replace(self, node=node, commands=tuple(re.sub(r"\bNODE\b", node, each) for each in self.commands))
+        commands = (re.sub(r"(?<=[ =])NODE(?= |$)", node, each) for each in self.commands)
+        return replace(self, node=node, commands=tuple(commands))
 
     def citing(self, *clues: Clue) -> Self:
         return replace(self, evidence=(*self.evidence, *clues))
@@ -98,6 +106,10 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
     # What is said of the whole cluster need not be repeated once a node suffers from it.
     cases = ([each for each in group if each.node or each.pod] or group for group in groups.values())
     ordered = (sorted(group, key=lambda each: (each.warning, each.node, each.pod)) for group in cases)
-    return sorted(
-        ordered, key=lambda each: (each[0].warning, list(Link).index(each[0].link), -len(each), each[0].cause)
-    )
+    return sorted(ordered, key=_rank)
+
+
+def _rank(group: list[Finding]) -> tuple[object, ...]:
+    """A cause that was read from a sample of logs comes before the many nodes whose logs were not."""
+    first = group[0]
+    return first.warning, list(Link).index(first.link), first.reason in _VAGUE, -len(group), first.cause

@@ -1,21 +1,15 @@
-"""Why a node whose pods run does not offer its GPUs: MIG, MPS, or a fault. Both NVIDIA's programs and ours say so."""
-
-import re
-from collections.abc import Sequence
+"""Why a node whose pods run does not offer its GPUs: MIG, MPS, or a fault."""
 
 from gpuop.decide.diagnosis.driver_logs import last_complaint, lines_of
 from gpuop.decide.diagnosis.evidence import LogOf
 from gpuop.decide.diagnosis.findings import Clue, Finding, Link
+from gpuop.decide.diagnosis.plugin_logs import faults_in, waits_for_mps
 from gpuop.decide.diagnosis.scene import Patient, Scene
 from gpuop.model import names
 from gpuop.model.pods import PodState
 
 MIG_STATE = names.MIG_CONFIG + ".state"
 _PLUGIN, _MIG_MANAGER, _MPS = "nvidia-device-plugin", "nvidia-mig-manager", "mps-control-daemon-ctr"
-_NVIDIAS_FAULT = re.compile(r"XidCriticalError: (?P<cause>Xid=\d+) on Device=(?P<gpu>[-\w]+)")
-_OUR_FAULT = re.compile(r'until it is reset", "gpu": "(?P<gpu>[-\w]+)", "cause": "(?P<cause>[\w ]+)"')
-_OUR_ALL_CLEAR = re.compile(r'fault is over", "gpu": "(?P<gpu>[-\w]+)"')
-_AWAITS_MPS = re.compile(r"error waiting for MPS daemon|waits for (a live|the) MPS daemon")
 _XIDS = {
     "48": "a double-bit memory error",
     "63": "memory rows wait to be remapped",
@@ -74,14 +68,14 @@ def supply(scene: Scene, patient: Patient) -> Finding | None:
     question, lines = _log(scene, patient, "device-plugin", _PLUGIN)
     counts = [f"{name}: {stock.allocatable.get(name, 0)} of {count} allocatable" for name, count in short.items()]
     clue = Clue("status of the node", "; ".join(counts) or "no GPU is allocatable")
-    if short and (faults := _faults(lines)):
+    if short and (faults := faults_in(lines)):
         return _unhealthy(scene, faults, clue, question)
     if any(stock.allocatable.get(name) for name in short):
         return _unhealthy(scene, {}, clue, question)
     if any(stock.allocatable.values()):
         # The kubelet keeps the capacity of a resource that has been renamed for five more minutes.
         return None
-    waits = [line for line in lines[-20:] if _AWAITS_MPS.search(line)]
+    waits = waits_for_mps(lines)
     if waits or (not lines and patient.node.labels.get(names.MPS_CAPABLE) == "true"):
         return _mps(scene, patient, [clue, *map(question.clue, waits[-1:])])
     return Finding(
@@ -92,20 +86,6 @@ def supply(scene: Scene, patient: Patient) -> Finding | None:
         (scene.kubectl(f"logs {question.pod} -c {_PLUGIN}"),),
         (clue, *([question.clue(last_complaint(lines))] if lines else [])),
     )
-
-
-def _faults(lines: Sequence[str]) -> dict[str, tuple[str, str]]:
-    """By GPU, the cause and the line that gives it."""
-    faults = {}
-    for line in lines:
-        if found := _NVIDIAS_FAULT.search(line) or _OUR_FAULT.search(line):
-            faults[found["gpu"]] = found["cause"].replace("Xid=", "XID "), line
-        elif found := _OUR_ALL_CLEAR.search(line):
-            faults.pop(found["gpu"], None)
-        elif "Starting Plugins" in line:
-            # NVIDIA's plugin forgets its faults at each reload.
-            faults.clear()
-    return faults
 
 
 def _unhealthy(scene: Scene, faults: dict[str, tuple[str, str]], clue: Clue, log: LogOf) -> Finding:

@@ -18,8 +18,10 @@ def should_be_discovered(scene: Scene, node: Node) -> bool:
         return False
     if any(_GPU_HINT.search(key) for key in (*node.labels, *(taint.key for taint in node.taints))):
         return True
-    is_special = node.taints or "node-role.kubernetes.io/control-plane" in node.labels
-    return scene.expects_discovery and node.ready and not is_special
+    if not scene.has_discovery:
+        # GPU nodes that are known all the same have been labelled by hand.
+        return node.ready and not scene.has_gpu_nodes
+    return node.ready and not node.taints and "node-role.kubernetes.io/control-plane" not in node.labels
 
 
 def undiscovered(scene: Scene) -> Finding:
@@ -27,8 +29,12 @@ def undiscovered(scene: Scene) -> Finding:
     clue = Clue("labels of the node", f"none begins with {names.NFD}pci-")
     if scene.spec.discovery.builtin:
         command = scene.kubectl(f"logs -l {names.OPERAND}=discovery --prefix")
-        return Finding(Link.DISCOVERY, "DiscoveryMissing", cause, "See why our own is silent:", (command,), (clue,))
-    cure = "If the cluster has NFD, let its worker run on the node. Otherwise turn on our own:"
+        cure = "See why gpuop's discovery is silent:"
+        return Finding(Link.DISCOVERY, "DiscoveryMissing", cause, cure, (command,), (clue,))
+    cure = (
+        f"If it has no GPU, label it {names.GPU_PRESENT}=false. If the cluster has NFD, let its worker run there. "
+        "Otherwise turn on gpuop's discovery:"
+    )
     return Finding(Link.DISCOVERY, "DiscoveryMissing", cause, cure, (_BUILTIN.format(scene.policy),), (clue,))
 
 

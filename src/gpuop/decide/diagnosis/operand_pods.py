@@ -71,9 +71,9 @@ def absence(scene: Scene, node: Node, workload: Workload) -> Finding:
     if problem.reason == "TaintNotTolerated":
         return _with_toleration(scene, finding, node, workload)
     if problem.reason != "PodMissing":
-        return finding
+        return finding.citing(Clue(f"DaemonSet {workload.name}", "held back, and the node has no pod of it"))
     uid = scene.daemonset_uids.get(workload.name)
-    events = (scene.evidence.ask(WarningsOf(scene.namespace, uid)) if uid else None) or ()
+    events = (scene.evidence.ask(WarningsOf(scene.namespace, workload.name, uid)) if uid else None) or ()
     refusal = next((e for e in events if e.reason == "FailedCreate" and e.time > scene.now - _LONGEST_BACKOFF), None)
     by_pod_security = refusal is not None and "violates PodSecurity" in refusal.message
     # Without the label, the API server's own default applies.
@@ -122,19 +122,23 @@ def trouble(scene: Scene, node: Node, slot: Slot) -> Finding:
     assert problem
     plain = Finding.of(problem, link=link_of(workload))
     plain = replace(plain, commands=(scene.kubectl(f"describe pod {pod.name}"),))
-    holdup, events = holdup_of(scene, pod), scene.evidence.ask(WarningsOf(scene.namespace, pod.uid)) or ()
+    holdup = holdup_of(scene, pod)
     said = [Clue.quoting(f"status of pod {pod.name}", holdup.message)] if holdup.message else []
     if pod.is_ending:
         return plain.citing(Clue(f"status of pod {pod.name}", "Terminating"))
     if pod.state == PodState.CANNOT_PULL:
-        return _pull_failure(scene, plain, events, said)
+        return _pull_failure(scene, plain, _warnings(scene, pod), said)
     if pod.state == PodState.CRASHING:
         return _crash(scene, node, pod, plain, holdup)
     if pod.state != PodState.NOT_READY:
         return _missing_reference(scene, plain.link, said) or plain.citing(*said)
-    if not holdup.has_sandbox and (found := without_sandbox(scene, node, plain.link, events)):
+    if not holdup.has_sandbox and (found := without_sandbox(scene, node, plain.link, _warnings(scene, pod))):
         return found
     return _waiting(scene, node, pod, plain, holdup)
+
+
+def _warnings(scene: Scene, pod: Pod) -> Sequence[Event]:
+    return scene.evidence.ask(WarningsOf(scene.namespace, pod.name, pod.uid)) or ()
 
 
 def without_sandbox(scene: Scene, node: Node, link: Link, events: Sequence[Event]) -> Finding | None:
@@ -198,7 +202,7 @@ def _crash(scene: Scene, node: Node, pod: Pod, plain: Finding, holdup: Holdup) -
     # Between two runs, the kubelet serves the last one as the current log.
     question = LogOf(pod.name, pod.detail, holdup.is_running, pod.daemonset)
     lines = lines_of(scene.evidence.ask(question) or "")
-    if plain.link == Link.DRIVER and (known := driver_failure(lines, node.kernel)):
+    if plain.link == Link.DRIVER and (known := driver_failure(lines, node)):
         return known[0].citing(question.clue(known[1]))
     clues = [Clue.quoting(f"last run of {pod.detail} in {pod.name}", holdup.exit)] if holdup.exit else []
     clues += [question.clue(last_complaint(lines))] if lines else []
@@ -212,7 +216,7 @@ def _waiting(scene: Scene, node: Node, pod: Pod, plain: Finding, holdup: Holdup)
     question = LogOf(pod.name, holdup.container, False, pod.daemonset)
     lines = lines_of(scene.evidence.ask(question) or "")
     # A container that runs on is stuck only on what it has said last.
-    if plain.link == Link.DRIVER and (known := driver_failure(lines[-3:], node.kernel)):
+    if plain.link == Link.DRIVER and (known := driver_failure(lines[-3:], node)):
         return known[0].citing(question.clue(known[1]))
     plain = replace(plain, commands=(scene.kubectl(f"logs {pod.name} -c {holdup.container}"),))
     return plain.citing(*map(question.clue, lines[-1:]))

@@ -16,6 +16,11 @@ from gpuop.model.problems import Problem
 STOCK_FIELDS = {"status": dict.fromkeys(("capacity", "allocatable", "conditions"), ...)}
 
 
+def nvidia_counts(resources: Mapping[str, str]) -> dict[str, int]:
+    others = {name: int(n) for name, n in resources.items() if name.startswith("nvidia.com/") and n.isdecimal()}
+    return others | gpu_counts(resources)
+
+
 @dataclass(frozen=True, slots=True)
 class Stock:
     """A node's GPU resources. The kubelet counts unhealthy devices in the capacity only."""
@@ -24,6 +29,8 @@ class Stock:
     allocatable: Mapping[str, int] = field(default_factory=dict)
     complaint: str = ""
     """Why the node is not Ready."""
+    others: Mapping[str, int] = field(default_factory=dict)
+    """What else is allocatable under nvidia.com, such as the GPUs for virtual machines."""
 
     @classmethod
     def of(cls, node: Manifest) -> Self:
@@ -32,7 +39,9 @@ class Stock:
             each for each in status.get("conditions", ()) if each["type"] == "Ready" and each["status"] != "True"
         )
         complaint = next((each.get("message") or each.get("reason", "") for each in unready), "")
-        return cls(gpu_counts(status.get("capacity", {})), gpu_counts(status.get("allocatable", {})), complaint)
+        gpus = gpu_counts(allocatable := status.get("allocatable", {}))
+        others = {name: count for name, count in nvidia_counts(allocatable).items() if name not in gpus}
+        return cls(gpu_counts(status.get("capacity", {})), gpus, complaint, others)
 
 
 @dataclass(frozen=True)
@@ -47,8 +56,8 @@ class Scene:
     namespace_labels: Mapping[str, str] | None = None
     """None if they cannot be read."""
     daemonset_uids: Mapping[str, str] = field(default_factory=dict)
-    expects_discovery: bool = True
-    """False where GPU nodes are labelled by hand."""
+    has_discovery: bool = True
+    has_gpu_nodes: bool = True
     operator_acts: bool = True
     """If not, that is the cause of whatever it has left undone."""
 

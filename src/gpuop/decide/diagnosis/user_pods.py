@@ -8,9 +8,10 @@ from typing import Self
 from gpuop.decide.diagnosis.evidence import Holdup, WarningsOf
 from gpuop.decide.diagnosis.findings import Clue, Finding, Link
 from gpuop.decide.diagnosis.operand_pods import without_sandbox
-from gpuop.decide.diagnosis.scene import Scene, Stock
+from gpuop.decide.diagnosis.scene import Scene, Stock, nvidia_counts
+from gpuop.model import names
 from gpuop.model.names import Manifest
-from gpuop.model.nodes import Node, gpu_counts
+from gpuop.model.nodes import Node
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Market:
         market = cls(Counter(), Counter())
         for stock in stocks:
             for most, counts in ((market.offered, stock.allocatable), (market.known, stock.capacity)):
-                most |= Counter(counts)
+                most |= Counter({**counts, **stock.others})
         return market
 
 
@@ -34,7 +35,8 @@ def asked_by(pod: Manifest) -> Counter[str]:
     """Init containers run one at a time. For these resources, the limit is the request."""
 
     def of(kind: str) -> list[Counter[str]]:
-        return [Counter(gpu_counts(each.get("resources", {}).get("limits", {}))) for each in pod["spec"].get(kind, ())]
+        limits = (each.get("resources", {}).get("limits", {}) for each in pod["spec"].get(kind, ()))
+        return [Counter(nvidia_counts(each)) for each in limits]
 
     asked = sum(of("containers"), Counter[str]())
     for each in of("initContainers"):
@@ -69,7 +71,18 @@ def may_follow_from_nodes(pod: Manifest, market: Market) -> bool:
     """Whether mending the nodes could be all that it needs."""
     asked = asked_by(pod)
     is_renamed = any(not market.offered[name] and market.offered[f"{name}.shared"] for name in asked)
-    return not market.offered or (not is_renamed and asked <= market.known)
+    offers_gpus = any(name.startswith(names.GPU_RESOURCES) for name in market.offered)
+    return not offers_gpus or (not is_renamed and asked <= market.known)
+
+
+def asks_for_none(pod: Manifest) -> Finding | None:
+    """For one who asks why this very pod has no GPU."""
+    if asked_by(pod) or names.OPERAND in pod["metadata"].get("labels", {}):
+        return None
+    finding = _of_pod(
+        pod, "NoGpuRequested", "The pod asks for no GPU.", "Put nvidia.com/gpu: 1 in a container's limits."
+    )
+    return replace(finding, warning=True, evidence=())
 
 
 def unplaced(pod: Manifest) -> Finding:
@@ -87,7 +100,7 @@ def placed(scene: Scene, pod: Manifest, node: Node) -> Finding | None:
     is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in status.get("conditions", ()))
     if is_ready or status.get("phase") == "Succeeded":
         return None
-    events = scene.evidence.ask(WarningsOf(metadata["namespace"], metadata["uid"])) or ()
+    events = scene.evidence.ask(WarningsOf(metadata["namespace"], metadata["name"], metadata["uid"])) or ()
     found = None if holdup.has_sandbox else without_sandbox(scene, node, Link.WORKLOAD, events)
     if found and found.link == Link.TOOLKIT:
         return found.on(node.name)

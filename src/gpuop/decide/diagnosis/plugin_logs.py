@@ -1,0 +1,28 @@
+"""What a device plugin's log says of the GPUs that it withholds, be it NVIDIA's plugin or ours."""
+
+import re
+from collections.abc import Sequence
+
+_NVIDIAS_FAULT = re.compile(r"XidCriticalError: (?P<cause>Xid=\d+) on Device=(?P<gpu>[-\w]+)")
+_OUR_FAULT = re.compile(r'until it is reset", "gpu": "(?P<gpu>[-\w]+)", "cause": "(?P<cause>[\w ]+)"')
+_OUR_ALL_CLEAR = re.compile(r'fault is over", "gpu": "(?P<gpu>[-\w]+)"')
+_AWAITS_MPS = re.compile(r"error waiting for MPS daemon|waits for (a live|the) MPS daemon")
+
+
+def faults_in(lines: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """By GPU, the cause and the line that gives it."""
+    faults = {}
+    for line in lines:
+        if found := _NVIDIAS_FAULT.search(line) or _OUR_FAULT.search(line):
+            faults[found["gpu"]] = found["cause"].replace("Xid=", "XID "), line
+        elif found := _OUR_ALL_CLEAR.search(line):
+            faults.pop(found["gpu"], None)
+        elif "Starting Plugins" in line:
+            # NVIDIA's plugin forgets its faults at each reload.
+            faults.clear()
+    return faults
+
+
+def waits_for_mps(lines: Sequence[str]) -> list[str]:
+    """Of its last lines, those that say so."""
+    return [line for line in lines[-20:] if _AWAITS_MPS.search(line)]
