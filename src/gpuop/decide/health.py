@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache
 from typing import Self
 
 from gpuop.decide.node_plan import NodePlan
@@ -71,13 +71,22 @@ Slot = tuple[Workload, Pod | None, Mapping[str, str]]
 def slots_on(node: Node, plan: NodePlan, workloads: Sequence[Workload], pods: Iterable[Pod]) -> Iterator[Slot]:
     # While a pod is being replaced there are two; the ready one counts.
     by_daemonset = {pod.daemonset: pod for pod in sorted(pods, key=lambda pod: pod.state == PodState.READY)}
+    labels = {**node.labels, **plan.labels}
     for workload in workloads:
-        values = {key: plan.label(node, key) or "" for key in workload.node_selector}
-        paused = {key: value for key, value in values.items() if "paused-" in value}
-        if any(values[key] != value and key not in paused for key, value in workload.node_selector.items()):
-            continue
-        if not workload.affinity or admits(workload.affinity, node.name, partial(plan.label, node)):
+        paused = _pauses(workload.node_selector, labels)
+        if paused is not None and (not workload.affinity or admits(workload.affinity, node.name, labels.get)):
             yield workload, by_daemonset.get(workload.name), paused
+
+
+def _pauses(selector: Mapping[str, str], labels: Mapping[str, str | None]) -> dict[str, str] | None:
+    """None where the selector would miss the node even without them."""
+    paused = {}
+    for key, wanted in selector.items():
+        if (value := labels.get(key) or "") != wanted:
+            if "paused-" not in value:
+                return None
+            paused[key] = value
+    return paused
 
 
 def problem_in(node: Node, slot: Slot) -> Problem | None:
@@ -105,7 +114,8 @@ def assess(
         if fault := _fault(node, workload, pod, paused):
             faults.append(fault)
     pool = plan.placement.driver if plan.placement else None
-    if pool and plan.label(node, names.DRIVER_POOL) not in (pool.name, _last_good_twin(pool.name, workloads)):
+    now_in = plan.label(node, names.DRIVER_POOL)
+    if pool and now_in != pool.name and now_in != _last_good_twin(pool.name, workloads):
         withheld = [each.withheld[0] for each in workloads if each.pool == pool.name and each.withheld]
         cause = f"The node belongs in the driver pool {pool.name}, and has not moved yet."
         cure = f"{_BY_HAND} kubectl label node NODE {names.DRIVER_POOL}-"
@@ -142,14 +152,14 @@ _BY_HAND = "Turn on upgradePolicy.autoUpgrade, or drain the node and run:"
 
 def _fault(node: Node, workload: Workload, pod: Pod | None, paused: Mapping[str, str]) -> tuple[int, Problem] | None:
     name = workload.name
-    its_pod = f"pods -n {workload.namespace} -l {names.OPERAND}={workload.operand} --field-selector spec.nodeName=NODE"
-    describe = f"kubectl describe {its_pod}"
     if paused:
         key, value = next(iter(paused.items()))
         cure = f"If no driver or MIG change is under way: kubectl label --overwrite node NODE {key}=true"
         return _WAITING, Problem("OperandPaused", f"{name} is paused by the label {key}={value}.", cure)
     if pod is None:
         return _absence(node, workload)
+    its_pod = f"pods -n {workload.namespace} -l {names.OPERAND}={workload.operand} --field-selector spec.nodeName=NODE"
+    describe = f"kubectl describe {its_pod}"
     if pod.state == PodState.READY:
         if workload.withheld or pod.driver_digest == workload.driver_digest:
             return None
@@ -196,17 +206,20 @@ def _fault(node: Node, workload: Workload, pod: Pod | None, paused: Mapping[str,
 def _absence(node: Node, workload: Workload) -> tuple[int, Problem]:
     if workload.withheld:
         return _BROKEN, workload.withheld[0]
-    if taints := untolerated(node, workload):
+    if node.taints and (taints := untolerated(node, workload)):
         return _BROKEN, Problem(
             "TaintNotTolerated",
             f"The operands do not tolerate the node's taint {taints[0]}.",
             "Add a toleration to spec.daemonsets.tolerations, or remove the taint.",
         )
-    return _WAITING, Problem(
-        "PodMissing",
-        f"{workload.name} has no pod on the node.",
-        f"If it stays so: kubectl -n {workload.namespace} describe daemonset {workload.name}",
-    )
+    return _WAITING, _pod_missing(workload.namespace, workload.name)
+
+
+@lru_cache(maxsize=1024)
+def _pod_missing(namespace: str, name: str) -> Problem:
+    """Every new node has this for each of its DaemonSets."""
+    cure = f"If it stays so: kubectl -n {namespace} describe daemonset {name}"
+    return Problem("PodMissing", f"{name} has no pod on the node.", cure)
 
 
 def untolerated(node: Node, workload: Workload) -> list[Taint]:
