@@ -22,7 +22,7 @@ from tests.helpers import DRIVER, PLUGIN, ROOT, TOOLKIT, VALIDATOR, config_map, 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(400)]
 
 LOGS = yaml.safe_load((ROOT / "tests/data/node-logs.yaml").read_text())
-LOGS["hostile"] = "\x1b]0;title\x07\x1b[31mE: Failed to fetch\x9b2J through http://jo:hunter2@proxy.example:3128\x1b[0m"
+LOGS["hostile"] = "\x1b]0;title\x07\x1b[31mE: Failed to fetch \x9b2J through http://jo:hunter2@proxy.example:3128\x1b[0m"
 LEAN = {"dcgmExporter": {"enabled": False}, "gfd": {"enabled": False}}
 NO_LABELS = dict.fromkeys((names.OS_ID, names.OS_VERSION, names.KERNEL, names.NFD + "pci-10de.present"))
 
@@ -250,7 +250,8 @@ def test_a_stale_crd_and_a_deployment_without_pods_are_named(cluster):
 def test_what_keeps_pods_from_starting_is_found_in_turn(cluster):
     enforce = {"pod-security.kubernetes.io/enforce": "baseline"}
     cluster.patch("Namespace", cluster.namespace, {"metadata": {"labels": enforce}})
-    driver = {"secretEnv": "proxy", "licensingConfig": {"secretName": "licence"}, "repoConfig": {"name": "mirror"}}
+    mirror = {"configMapName": "mirror"}
+    driver = {"secretEnv": "proxy", "licensingConfig": {"secretName": "licence"}, "repoConfig": mirror}
     cluster.install(LEAN | {"driver": driver}, [patient("gpu-0", faults={"all": "strict"})], state="notReady")
     assert "/mirror" in report(cluster, {"gpu-0": "ConfigMapMissing"}, "gpu-0")["gpu-0"]["cause"]
     # One who may not read ConfigMaps has it from the operator, and only for as long as it is true.

@@ -1,7 +1,10 @@
 """The doctor's reading of logs, and its words. Whole causes are produced in tests/cluster/test_doctor.py."""
 
+import ast
 import json
+import re
 import shlex
+from functools import reduce
 
 import pytest
 import yaml
@@ -11,6 +14,7 @@ from gpuop.decide.diagnosis.findings import Clue, Finding, Link, grouped
 from gpuop.decide.diagnosis.plugin_logs import faults_in
 from gpuop.insight.doctor_report import Report
 from gpuop.model import names
+from gpuop.model.crds import custom_resource_definitions
 from gpuop.model.nodes import Node
 from tests.helpers import ROOT
 
@@ -48,10 +52,30 @@ def test_words_that_merely_occur_are_no_cause(log):
     assert driver_failure(lines_of(LOGS[log]), NODE) is None
 
 
-def test_the_cure_names_the_resource_that_governs_the_driver():
+def unknown_settings(text, kind):
+    (crd,) = (each for each in custom_resource_definitions() if each["spec"]["names"]["kind"] == kind)
+    schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    paths = set(re.findall(r"(?<= )spec(?:\.\w+)+", text)) - {"spec.nodeName"}
+    assert paths
+
+    def field(within, name):
+        return within and within.get("properties", {}).get(name)
+
+    return [path for path in paths if not reduce(field, path.split("."), schema)]
+
+
+def test_every_setting_that_a_cure_names_exists():
+    sources = (ROOT / "src/gpuop/decide/diagnosis").glob("*.py")
+    constants = (each for path in sources for each in ast.walk(ast.parse(path.read_text())))
+    words = [each.value for each in constants if isinstance(each, ast.Constant) and isinstance(each.value, str)]
+    assert unknown_settings(" ".join(words), "ClusterPolicy") == []
+
+
+def test_the_cure_names_the_settings_of_the_resource_that_governs_the_driver():
     owned = Node("gpu-0", labels={names.DRIVER_OWNER: "datacenter"})
-    cure = driver_failure(lines_of(LOGS["apt-unreachable"]), owned)[0].cure
-    assert "in spec.env," in cure and "NVIDIADriver datacenter" in cure
+    found = filter(None, (driver_failure(lines_of(log), owned) for log in LOGS.values()))
+    cures = " ".join(finding.cure for finding, _ in found)
+    assert "NVIDIADriver datacenter" in cures and unknown_settings(cures, "NVIDIADriver") == []
 
 
 def test_nvidias_plugin_forgets_its_faults_at_a_reload():

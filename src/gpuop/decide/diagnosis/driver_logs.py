@@ -28,7 +28,8 @@ class _Sign:
     def finding(self, node: Node) -> Finding:
         cure = self.cure
         if (owner := node.labels.get(names.DRIVER_OWNER)) and "spec.driver." in cure:
-            cure = f"{cure.replace('spec.driver.', 'spec.')} The settings are those of the NVIDIADriver {owner}."
+            cure = cure.replace("spec.driver.", "spec.").replace("repoConfig.configMapName", "repoConfig.name")
+            cure += f" The settings are those of the NVIDIADriver {owner}."
         return Finding(Link.DRIVER, self.reason, self.cause.format(kernel=node.kernel), cure, self.commands)
 
 
@@ -44,8 +45,8 @@ _SIGNS = (
             r"(could not insert '?nvidia'?|Kernel module load error): Operation not permitted",
         ),
         "The kernel refuses the driver's module for its signature, as it does under Secure Boot.",
-        "Turn Secure Boot off in the node's firmware, or use signed modules: set spec.driver.usePrecompiled, or "
-        f"{_HOST_DRIVER}. On the node, mokutil --sb-state shows whether it is on.",
+        "Turn Secure Boot off in the node's firmware, or use signed modules: set spec.driver.usePrecompiled on "
+        f"Ubuntu, or {_HOST_DRIVER}. On the node, mokutil --sb-state shows whether it is on.",
     ),
     _Sign(
         "GpuBoundToVfio",
@@ -95,14 +96,14 @@ _SIGNS = (
         ),
         "The driver container cannot reach its package repositories.",
         "Set http_proxy and https_proxy in spec.driver.env, or name a ConfigMap with your mirror in "
-        "spec.driver.repoConfig.name, or set spec.driver.usePrecompiled.",
+        "spec.driver.repoConfig.configMapName, or set spec.driver.usePrecompiled.",
     ),
     _Sign(
         "SubscriptionMissing",
         (r"RHEL entitlement may be improperly deployed",),
         "The driver container has no Red Hat subscription to install packages with.",
         "Register the node with subscription-manager, or name a ConfigMap with your mirror in "
-        "spec.driver.repoConfig.name.",
+        "spec.driver.repoConfig.configMapName.",
     ),
     _Sign(
         "KernelHeadersMissing",
@@ -113,7 +114,7 @@ _SIGNS = (
         ),
         "The package repositories have no headers for the node's kernel, {kernel}.",
         "Boot a kernel that the distribution still publishes, or name a ConfigMap with a repository that has these "
-        "headers in spec.driver.repoConfig.name.",
+        "headers in spec.driver.repoConfig.configMapName.",
     ),
     _Sign(
         "DriverBuildFailed",
