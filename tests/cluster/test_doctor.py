@@ -22,7 +22,9 @@ from tests.helpers import DRIVER, PLUGIN, ROOT, TOOLKIT, VALIDATOR, config_map, 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(400)]
 
 LOGS = yaml.safe_load((ROOT / "tests/data/node-logs.yaml").read_text())
-LOGS["hostile"] = "\x1b]0;title\x07\x1b[31mE: Failed to fetch \x9b2J through http://jo:hunter2@proxy.example:3128\x1b[0m"
+LOGS["hostile"] = (
+    "\x1b]0;title\x07\x1b[31mE: Failed to fetch \x9b2J through http://jo:hunter2@proxy.example:3128\x1b[0m"
+)
 LEAN = {"dcgmExporter": {"enabled": False}, "gfd": {"enabled": False}}
 NO_LABELS = dict.fromkeys((names.OS_ID, names.OS_VERSION, names.KERNEL, names.NFD + "pci-10de.present"))
 
@@ -53,7 +55,8 @@ def report(cluster, expected, *arguments, kubeconfig=None):
     try:
         return wait_for(matches, "the doctor's findings")
     except SandboxError:
-        assert seen["reasons"] == sorted(expected.items()), json.dumps(seen["whole"], indent=1)
+        print(json.dumps(seen["whole"], indent=1))
+        assert seen["reasons"] == sorted(expected.items())
         raise
 
 
@@ -187,9 +190,7 @@ def test_each_node_gets_its_first_broken_link(cluster, monkeypatch):
     # A role that shows neither logs nor events gets no diagnosis that rests on them.
     narrow = reader(cluster, "narrow", "nodes,clusterpolicies", "pods")
     from_logs = ("a-hostile-log", "apt", "dnf", "headers", "signed", "nouveau")
-    guesses = dict.fromkeys(from_logs, "ContainerCrashing") | dict.fromkeys(
-        ("no-handler", "no-host-driver"), "PodNotReady"
-    )
+    guesses = dict.fromkeys(from_logs, "ContainerCrashing") | {"no-handler": "PodNotReady"}
     unseen = " ".join(report(cluster, expected | guesses, kubeconfig=narrow)[""]["unseen"])
     assert all(each in unseen for each in ("pods/log", "events", "configmaps", "leases", "customresourcedefinitions"))
 

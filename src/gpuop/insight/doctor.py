@@ -109,7 +109,11 @@ class _Visit:
             has_gpu_nodes=bool(picture.pools.gpu_nodes),
             operator_acts=operator is None,
         )
-        return findings + list(ward.testimony(self._subject.its_node)) + await self._nodes_and_pods(scene, ward)
+        told, seen = list(ward.testimony(self._subject.its_node)), await self._nodes_and_pods(scene, ward)
+        if any(not each.warning for each in told):
+            # A DaemonSet that the operator could not write, or has held back, has no pods.
+            seen = [each for each in seen if each.reason != "PodMissing"]
+        return findings + told + seen
 
     async def _crds(self) -> list[Finding]:
         async def check(ours: Manifest) -> Finding | None:
