@@ -139,8 +139,12 @@ class SimulatedKubelet:
         if not node["has_conditions"]:
             status = {k: v for k, v in simulated_node(name)["status"].items() if k != "nodeInfo"}
         else:
-            offers = node["offers"] if "nvidia-device-plugin-daemonset" in self._ready_apps(name) else {}
-            if node["gpus"] != (gpus := dict.fromkeys(node["gpus"], ("0", "0")) | offers):
+            plugin = "nvidia-device-plugin-daemonset"
+            offers = node["offers"] if plugin in self._ready_apps(name) else {}
+            # With no plugin's pod on the node, resources that were patched in by hand stay.
+            has_plugin = any(_app(self._pods.items[key]) == plugin for key in self._pods_on[name])
+            withdrawn = {key: ("0", "0") for key in node["gpus"] if has_plugin or key in node["offers"]}
+            if node["gpus"] != (gpus := node["gpus"] | withdrawn | offers):
                 sections = enumerate(("allocatable", "capacity"))
                 status = {section: {key: counts[at] for key, counts in gpus.items()} for at, section in sections}
         # A healthy node gets its endpoint with its GPUs, which saves a write for each of thousands.
