@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from gpuop.model import names
-from gpuop.model.yaml_text import dump_documents
+from gpuop.model.yaml_output import dump_documents
 from gpuop.sandbox.nodes import simulated_node
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from charts.field_reference import field_reference
 from gpuop.model.chart_values import IGNORED_VALUES, values_schema
 from gpuop.model.crds import custom_resource_definitions
-from gpuop.model.yaml_text import dump_documents, load_documents
+from gpuop.model.yaml_output import dump_documents
+from gpuop.model.yaml_text import load_documents
 from gpuop.operands.own_access import operator_access
 
 CHART = Path(__file__).with_name("gpuop")

@@ -10,7 +10,7 @@ from gpuop.model import names
 from gpuop.model.crds import structural_schema
 from gpuop.model.inputs import read_inputs
 from gpuop.model.policy import InvalidPolicy, PolicySpec, parse_spec
-from gpuop.model.yaml_text import dump_documents
+from gpuop.model.yaml_output import dump_documents
 from gpuop.operands.daemonsets import containers_of
 from tests.helpers import NOW, config_map, gpuop, node, policy
 

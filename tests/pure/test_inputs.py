@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from gpuop.model.inputs import read_inputs
 from gpuop.model.problems import BadInput
-from gpuop.model.yaml_text import dump_documents, load_documents
+from gpuop.model.yaml_output import dump_documents
+from gpuop.model.yaml_text import load_documents
 from tests.helpers import EXAMPLES, config_map, node, policy
 
 HEAD = "apiVersion: nvidia.com/v1\nkind: ClusterPolicy\nmetadata: {name: p}\nspec:\n"

@@ -27,6 +27,6 @@ def crds(
             tell(f"{name} is up to date")
         return
     from gpuop.model.crds import custom_resource_definitions
-    from gpuop.model.yaml_text import dump_documents
+    from gpuop.model.yaml_output import dump_documents
 
     sys.stdout.write(dump_documents(custom_resource_definitions()))

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpuop.cli.terminal import one_line, tell
 from gpuop.model.inputs import Inputs, read_inputs
 from gpuop.model.problems import BadInput
-from gpuop.model.yaml_text import MAX_BYTES, check_size
+from gpuop.model.text_files import MAX_BYTES, check_size
 
 
 def read_files(

@@ -26,7 +26,7 @@ def render(
     """
     from gpuop.cli.files import read_files
     from gpuop.decide.preview import preview
-    from gpuop.model.yaml_text import dump_documents
+    from gpuop.model.yaml_output import dump_documents
 
     if not files and not values:
         raise BadInput("nothing to render; give a policy with -f, --filename or Helm values with --values")

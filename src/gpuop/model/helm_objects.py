@@ -9,12 +9,13 @@ from typing import Any
 
 from gpuop.model.chart_values import IGNORED_VALUES
 from gpuop.model.crds import structural_schema
+from gpuop.model.documents import FieldPath
 from gpuop.model.helm_values import Values, as_written
 from gpuop.model.images import mirrored
-from gpuop.model.names import Manifest
+from gpuop.model.names import DRIVER_API, POLICY_API, Manifest
 from gpuop.model.nvidia_driver import NvidiaDriverSpec
 from gpuop.model.policy import PolicySpec
-from gpuop.model.yaml_text import FieldPath, salvage_documents
+from gpuop.model.yaml_text import salvage_documents
 
 OWN_DEPLOYMENT = "gpu-operator"
 
@@ -104,7 +105,7 @@ def _policy(tree: Manifest) -> Manifest:
         driver = _picked(driver, "enabled", "useNvidiaDriverCRD", "upgradePolicy", "hostNetwork")
     spec = _stored(tree | {"operator": operator, "driver": driver}, structural_schema(PolicySpec))
     return {
-        "apiVersion": "nvidia.com/v1",
+        "apiVersion": POLICY_API,
         "kind": "ClusterPolicy",
         "metadata": {"name": "cluster-policy"},
         "spec": spec,
@@ -122,7 +123,7 @@ def _driver(tree: Manifest, resource: Manifest) -> Manifest:
     for key in ("repoConfig", "licensingConfig"):
         spec[key] = _block(spec, key) | {"name": _at(spec, key, "configMapName")}
     return {
-        "apiVersion": "nvidia.com/v1alpha1",
+        "apiVersion": DRIVER_API,
         "kind": "NVIDIADriver",
         "metadata": {"name": "default"},
         "spec": _stored(spec, structural_schema(NvidiaDriverSpec)),

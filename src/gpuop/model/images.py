@@ -57,13 +57,17 @@ def reference(given: Image, default: DefaultImage, environment: Mapping[str, str
     return f"{repository}/{given.image or default.image}{separator}{version}"
 
 
+def is_registry_host(word: str) -> bool:
+    """As container runtimes judge the first part of a reference."""
+    return word == "localhost" or "." in word or ":" in word
+
+
 def mirrored(reference: str, registry: str) -> str:
     """The same path, tag and digest under another registry. What is there already stays as it is."""
     if not registry or reference.startswith(f"{registry}/"):
         return reference
     first, _, rest = reference.partition("/")
-    is_host = rest and (first == "localhost" or set(first) & set(".:"))
-    return f"{registry}/{rest if is_host else reference}"
+    return f"{registry}/{rest if rest and is_registry_host(first) else reference}"
 
 
 def for_os(image: str, os_tag: str, kernel: str = "") -> str:

@@ -4,6 +4,8 @@ import hashlib
 import re
 from typing import Any
 
+from gpuop.model.paths import TOOLKIT_STATE
+
 Manifest = dict[str, Any]
 
 DEFAULT_NAMESPACE = "gpu-operator"
@@ -17,7 +19,9 @@ SERVICE_MONITOR_CRD = "servicemonitors.monitoring.coreos.com"
 GPU_CLUSTER_CRD = "gpuclusters.nvidia.com"
 OPENSHIFT_VERSION = "version"
 """The name of the one ClusterVersion."""
-TOOLKIT_PID_FILE = "/run/nvidia/toolkit/toolkit.pid"
+TOOLKIT_PID_FILE = f"{TOOLKIT_STATE}/toolkit.pid"
+POLICY_API, DRIVER_API = "nvidia.com/v1", "nvidia.com/v1alpha1"
+CDI_RUNTIME_CLASSES = ("nvidia-cdi", "nvidia-legacy")
 NRI_DEVICES = "nvidia.cdi.k8s.io/container."
 MANAGEMENT_GPUS = "management.nvidia.com/gpu"
 ALL_GPUS = MANAGEMENT_GPUS + "=all"
@@ -59,6 +63,8 @@ SAFE_LOAD = "nvidia.com/gpu-driver-upgrade.driver-wait-for-safe-load"
 DRAIN_SKIP = "nvidia.com/gpu-driver-upgrade-drain.skip"
 DRIVER_OWNER = "nvidia.com/gpu-operator.driver.owner"
 
+OWN_PREFIX = "gpuop.io/"
+
 # On nodes.
 DRIVER_POOL = "gpuop.io/driver-pool"
 TOOLKIT_POOL = "gpuop.io/toolkit-pool"
@@ -70,6 +76,9 @@ UPGRADE = "gpuop.io/upgrade"
 NO_GPU_SINCE = "gpuop.io/no-gpu-since"
 
 # On our objects and their pods.
+COMPONENT, DRIVER_COMPONENT = "app.kubernetes.io/component", "nvidia-driver"
+DRIVER_SELECTOR = f"{COMPONENT}={DRIVER_COMPONENT}"
+"""Selects the drivers of NVIDIA's operator too."""
 PRECOMPILED = "nvidia.com/precompiled"
 OPERAND = "gpuop.io/operand"
 POOL = "gpuop.io/pool"

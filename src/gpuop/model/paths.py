@@ -3,8 +3,10 @@
 # On the node, and at the same place in a container.
 VALIDATIONS = "/run/nvidia/validations"
 DRIVER_ROOT = "/run/nvidia/driver"
+TOOLKIT_STATE = "/run/nvidia/toolkit"
 HEALTH = "/run/nvidia/health"
 MELLANOX_DRIVERS = "/run/mellanox/drivers"
+MODULE = "/sys/module/nvidia"
 CDI_SPECS = "/var/run/cdi"
 FEATURE_FILES = "/etc/kubernetes/node-feature-discovery/features.d"
 PLUGIN_DIRECTORY = "/var/lib/kubelet/device-plugins"

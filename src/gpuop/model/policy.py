@@ -22,6 +22,7 @@ from gpuop.model.fields import (
     default_if_empty,
     mistakes,
 )
+from gpuop.model.images import is_registry_host
 from gpuop.model.paths import DRIVER_ROOT
 from gpuop.model.pod_fields import PodPatch, PodSecurityContext, Toleration
 from gpuop.model.policy_blocks import (
@@ -199,9 +200,8 @@ class VgpuDeviceManager(OffByDefault):
 def _is_a_registry(given: str) -> str:
     host = r"([A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?"
     given = given.rstrip("/")
-    first = given.partition("/")[0]
     is_well_formed = len(given) < 200 and re.fullmatch(rf"{host}(/[a-z0-9][-a-z0-9_.]*)*", given)
-    if given and not (is_well_formed and (first == "localhost" or set(first) & set(".:"))):
+    if given and not (is_well_formed and is_registry_host(given.partition("/")[0])):
         raise ValueError(f"{given[:80]!r} is not a registry; write it as mirror.example.com:5000/path, with no scheme")
     return given
 
@@ -297,7 +297,7 @@ def _refusals(spec: PolicySpec) -> list[tuple[FieldPath, str, bool]]:
         ),
         (
             ("daemonsets", "nodeSelector"),
-            f"may not use {names.DEPLOY}* or gpuop.io/*, which it decides",
-            any(key.startswith((names.DEPLOY, "gpuop.io/")) for key in spec.daemonsets.node_selector),
+            f"may not use {names.DEPLOY}* or {names.OWN_PREFIX}*, which it decides",
+            any(key.startswith((names.DEPLOY, names.OWN_PREFIX)) for key in spec.daemonsets.node_selector),
         ),
     ]

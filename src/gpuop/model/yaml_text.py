@@ -15,7 +15,7 @@ from gpuop.model.problems import BadInput
 from gpuop.model.text_files import MAX_BYTES, check_size, decode
 from gpuop.model.yaml_output import dump_documents
 
-# With the names of its three neighbours that callers take from here.
+# Includes the names that moved to its neighbours after they were released from here.
 __all__ = [
     "ALREADY_SET", "MAX_BYTES", "FieldPath", "Switchword", "Written", "check_size", "decode", "dotted",
     "dump_documents", "line_of", "load_documents", "salvage_documents",

@@ -12,7 +12,7 @@ from gpuop.model.gpu_config import parse_gpu_config
 from gpuop.model.values import list_of, one_of, whole_number
 from gpuop.node.alarm import Alarm
 from gpuop.node.files import local, replace_file
-from gpuop.node.own_node import connected, labels_of, node_cache, running
+from gpuop.node.own_node import connected, labels_of, no_such_node, node_cache, running
 from gpuop.node.processes import listeners
 from gpuop.node.program import EXPECTED, Failure, Notices, messages_of, run_program
 from gpuop.node.settings import Setting, Settings
@@ -76,7 +76,7 @@ class _Manager:
     def _install(self, label: str | None) -> None:
         settings, source = self._settings, local(self._settings.config_file_srcdir)
         if label is None:
-            raise Failure(f"the cluster has no node {settings.node_name!r}; check NODE_NAME")
+            raise Failure(no_such_node(settings.node_name))
         available = [path.name for path in source.iterdir() if path.is_file() and not path.name.startswith("..")]
         name = choose_config(
             available, settings.node_label, label, settings.default_config, settings.fallback_strategies

@@ -13,7 +13,7 @@ from gpuop.model.paths import FEATURE_FILES, OS_RELEASE
 from gpuop.node import pci
 from gpuop.node.alarm import Alarm
 from gpuop.node.files import local, read_text
-from gpuop.node.own_node import connected, labels_of, node_cache, running
+from gpuop.node.own_node import connected, labels_of, no_such_node, node_cache, running
 from gpuop.node.program import Notices, run_program
 from gpuop.node.settings import Setting, Settings
 
@@ -67,7 +67,7 @@ async def _run() -> None:
 async def _publish(client: Client, cache: Cache[_Seen], name: str, notices: Notices) -> None:
     node = cache.items.get(name)
     if node is None:
-        notices.now(f"the cluster has no node {name!r}; check NODE_NAME")
+        notices.now(no_such_node(name))
         return
     devices = {(pci.attribute(each, "vendor"), pci.attribute(each, "class")) for each in pci.bus_ids()}
     machine = machine_findings(devices, read_text(local(OS_RELEASE)), os.uname().release)

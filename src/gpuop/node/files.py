@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
+NVML_LIBRARY = "libnvidia-ml.so.1"
+PROGRAM_DIRECTORIES = ("usr/bin", "usr/sbin", "bin", "sbin")
 LIBRARY_DIRECTORIES = (
     "usr/lib64",
     "usr/lib/x86_64-linux-gnu",
@@ -40,6 +42,10 @@ def inside(root: Path, path: str) -> Path:
 def find_inside(root: Path, directories: Iterable[str], name: str) -> Path | None:
     candidates = (inside(root, f"{directory}/{name}") for directory in directories)
     return next((each for each in candidates if each.is_file() and each.stat().st_size), None)
+
+
+def find_nvml(driver_root: Path) -> Path | None:
+    return find_inside(driver_root, ("", *LIBRARY_DIRECTORIES), NVML_LIBRARY)
 
 
 def read_text(path: Path) -> str:

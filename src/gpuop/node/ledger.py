@@ -4,11 +4,10 @@ import msgspec
 
 from gpuop.decide.faults import Ledger
 from gpuop.logs import log
-from gpuop.model.paths import HEALTH
+from gpuop.model.paths import HEALTH, MODULE
 from gpuop.node.files import identity, local, read_text
 
 LEDGER = f"{HEALTH}/ledger.json"
-MODULE = "/sys/module/nvidia"
 
 
 def driver_load() -> str:

@@ -17,11 +17,10 @@ import msgspec
 import pynvml as nvml
 
 from gpuop.model.gpus import Gpu, Mig, MigShape, Survey, mig_profile
-from gpuop.node.files import LIBRARY_DIRECTORIES, find_inside
+from gpuop.node.files import NVML_LIBRARY, find_nvml
 
 Handle = Any
 
-_LIBRARY = "libnvidia-ml.so.1"
 _DISPLAYS = ("DGX Display", "NVIDIA DGX Display")
 # By the index of the GPU instance's profile.
 _MIG_SUFFIXES = {7: "+me", 8: "+me", 13: "-me", 14: "-me", 15: "+me.all", 16: "+me.all"}
@@ -40,9 +39,9 @@ class NvmlError(Exception):
 @contextmanager
 def _session(driver_root: str) -> Iterator[None]:
     # The binding asks the dynamic loader only, which knows nothing of a driver root.
-    path = find_inside(Path(driver_root), ("", *LIBRARY_DIRECTORIES), _LIBRARY) if driver_root else None
+    path = find_nvml(Path(driver_root)) if driver_root else None
     try:
-        nvml.nvmlLib = nvml.nvmlLib or ctypes.CDLL(str(path or _LIBRARY))
+        nvml.nvmlLib = nvml.nvmlLib or ctypes.CDLL(str(path or NVML_LIBRARY))
     except OSError as error:
         raise NvmlError(f"{error}; is the driver installed, and does the container runtime inject it?") from None
     try:

@@ -40,5 +40,9 @@ def node_cache(client: Client, name: str, reduce: Callable[[Object], T], on_chan
     return Cache(client, NODES, reduce, lambda *_: on_change(), name=name)
 
 
+def no_such_node(name: str) -> str:
+    return f"the cluster has no node {name!r}; check NODE_NAME"
+
+
 def labels_of(node: Object) -> dict[str, str]:
     return dict(node["metadata"].get("labels", {}))

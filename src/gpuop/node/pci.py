@@ -1,12 +1,9 @@
 """What sysfs says about PCI devices."""
 
-from collections.abc import Iterator
-from pathlib import Path
-
+from gpuop.decide.vgpu_guest import CONFIG_BYTES, guest_labels
 from gpuop.node.files import local, read_text
 
 _DEVICES = "/sys/bus/pci/devices"
-_VENDOR_CAPABILITY = 0x09
 
 
 def attribute(bus_id: str, name: str) -> str:
@@ -39,28 +36,12 @@ def numa_node(bus_id: str) -> int | None:
 def vgpu_labels() -> dict[str, str]:
     """Nothing without the privilege to read a device's whole config space."""
     try:
-        found = [each for bus_id in nvidia_functions() for each in _vendor_data(local(_DEVICES) / bus_id / "config")]
+        spaces = [_config_space(bus_id) for bus_id in nvidia_functions()]
     except OSError:
         return {}
-    guests = [data for data in found if data[3:5] == b"VF"]
-    labels = {"vgpu.present": "true" if guests else "false"}
-    for records in (data[5:] for data in guests):
-        while len(records) > 1 and records[0] != 0 and records[1]:
-            records = records[records[1] :]
-        if len(records) >= 22 and records[0] == 0:
-            version, branch = (records[at : at + 10].strip(b"\0").decode(errors="replace") for at in (2, 12))
-            labels |= {"vgpu.host-driver-version": version, "vgpu.host-driver-branch": branch}
-    return labels
+    return guest_labels(spaces) if all(len(each) == CONFIG_BYTES for each in spaces) else {}
 
 
-def _vendor_data(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        config = file.read(256)
-    if len(config) < 256:
-        raise PermissionError(path)
-    at, seen = config[0x34] if config[0x06] & 0x10 else 0, set[int]()
-    while 0 < at < 254 and at not in seen:
-        seen.add(at)
-        if config[at] == _VENDOR_CAPABILITY:
-            yield config[at : at + config[at + 2]]
-        at = config[at + 1]
+def _config_space(bus_id: str) -> bytes:
+    with (local(_DEVICES) / bus_id / "config").open("rb") as file:
+        return file.read(CONFIG_BYTES)

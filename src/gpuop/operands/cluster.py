@@ -1,17 +1,18 @@
 """What belongs to no single operand: RuntimeClasses, and the Service in front of the operator's metrics."""
 
+from gpuop.model import names
 from gpuop.operands.services import service, service_monitor
 from gpuop.operands.site import Parts, Site
 
 
 def build(site: Site) -> Parts:
     spec = site.spec
-    classes = [spec.operator.runtime_class, *(("nvidia-cdi", "nvidia-legacy") if spec.cdi.enabled else ())]
+    classes = [spec.operator.runtime_class, *(names.CDI_RUNTIME_CLASSES if spec.cdi.enabled else ())]
     for name in () if spec.cdi.nri_plugin_enabled else classes:
         yield {
             "apiVersion": "node.k8s.io/v1",
             "kind": "RuntimeClass",
-            "metadata": {"name": name, "labels": {"app.kubernetes.io/component": "gpu-operator"}},
+            "metadata": {"name": name, "labels": {names.COMPONENT: "gpu-operator"}},
             "handler": name,
         }
     yield service(site, "gpu-operator", "gpu-operator-metrics", 8080)

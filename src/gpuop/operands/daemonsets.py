@@ -35,7 +35,7 @@ class DaemonSet:
     def manifest(self, site: Site) -> Manifest:
         shared = site.spec.daemonsets
         selector = {self.selects_by: self.app, **self.selector} | ({names.POOL: self.pool} if self.pool else {})
-        user_labels = {k: v for k, v in shared.labels.items() if not k.startswith("gpuop.io/")}
+        user_labels = {k: v for k, v in shared.labels.items() if not k.startswith(names.OWN_PREFIX)}
         user_pod_labels = {k: v for k, v in user_labels.items() if k not in _RESERVED_POD_LABELS}
         template_metadata = {
             "labels": {**user_pod_labels, **self.labels, **selector},

@@ -29,7 +29,7 @@ def build(site: Site) -> Parts:
         env={"NODE_NAME": NODE_NAME},
         mounts=[
             mounts.host_sys(read_only=True),
-            mounts.host("host-os-release", "/etc/os-release", at=paths.OS_RELEASE, read_only=True),
+            mounts.os_release(),
             mounts.host("feature-files", paths.FEATURE_FILES, type=mounts.CREATE, read_only=True),
         ],
         security=POWERLESS,

@@ -27,7 +27,7 @@ from gpuop.operands.site import Parts, Site, Withheld, unless
 
 ACCOUNT = "nvidia-driver"
 APP = "nvidia-driver-daemonset"
-COMPONENT = {"app.kubernetes.io/component": "nvidia-driver"}
+COMPONENT = {names.COMPONENT: names.DRIVER_COMPONENT}
 _ONE_DRIVER_A_NODE = {
     "podAntiAffinity": {
         "requiredDuringSchedulingIgnoredDuringExecution": [
@@ -143,7 +143,7 @@ def _driver(site: Site, pool: DriverPool) -> Container:
             host("run-nvidia-topologyd", "/run/nvidia-topologyd", type=CREATE),
             host("var-log", "/var/log"),
             host("dev-log", "/dev/log"),
-            host("host-os-release", "/etc/os-release", at=paths.OS_RELEASE, read_only=True),
+            mounts.os_release(),
             host(
                 "mlnx-ofed-usr-src",
                 "/usr/src" if host_mofed else mofed_sources,

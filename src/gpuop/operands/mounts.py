@@ -59,6 +59,10 @@ def driver_root(site: Site, at: str = paths.DRIVER_MOUNT) -> Mount:
     return host("driver-install-dir", root, at=at, type=CREATE, propagation=FROM_HOST)
 
 
+def os_release(read_only: bool = True) -> Mount:
+    return host("host-os-release", "/etc/os-release", at=paths.OS_RELEASE, read_only=read_only)
+
+
 def host_sys(read_only: bool = False) -> Mount:
     return host("host-sys", "/sys", type="Directory", read_only=read_only)
 

@@ -3,9 +3,7 @@
 It is no part of the toolkit's pod, since a new image of ours would then restart the container runtime.
 """
 
-from pathlib import PurePosixPath
-
-from gpuop.model import names
+from gpuop.model import paths
 from gpuop.model.pod_fields import Resources
 from gpuop.operands import mounts
 from gpuop.operands.access import account, rule
@@ -20,14 +18,13 @@ def build(site: Site) -> Parts:
     if not site.is_native or not site.spec.toolkit.enabled or site.spec.cdi.nri_plugin_enabled:
         return
     yield from account(NAME, site.namespace, in_namespace=[rule("pods", "list patch")])
-    directory = str(PurePosixPath(names.TOOLKIT_PID_FILE).parent)
     nudge = Container(
         name=NAME,
         source=site.own_image(),
         resources=Resources(requests={"cpu": "1m", "memory": "8Mi"}, limits={"memory": "256Mi"}),
         command=shell("run-nudge"),
         env={"NODE_NAME": NODE_NAME, "OPERATOR_NAMESPACE": NAMESPACE},
-        mounts=[mounts.host("toolkit-root", directory, type=mounts.CREATE, read_only=True)],
+        mounts=[mounts.host("toolkit-root", paths.TOOLKIT_STATE, type=mounts.CREATE, read_only=True)],
         security=POWERLESS,
     )
     # It comes and goes with the toolkit's pod, so it runs again after each driver upgrade.

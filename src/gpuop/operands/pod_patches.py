@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from gpuop.model import images
+from gpuop.model import images, names
 from gpuop.model.names import Manifest
 from gpuop.model.pod_fields import PodPatch
 from gpuop.model.policy import PolicySpec
@@ -109,5 +109,5 @@ def _faults(before: Manifest, after: Manifest, patch: PodPatch) -> Iterator[tupl
         for key in (key for key, value in ours.items() if theirs.get(key) != value):
             yield f"changes the {what} {key}, which the operator relies on", "Remove that key."
     for key in (*patch.metadata.labels, *patch.metadata.annotations):
-        if key.startswith("gpuop.io/") or key == "app.kubernetes.io/component":
+        if key.startswith(names.OWN_PREFIX) or key == names.COMPONENT:
             yield f"sets {key}, which the operator relies on", "Remove that key."

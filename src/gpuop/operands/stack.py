@@ -118,7 +118,7 @@ def _marked(manifest: Manifest, operand: str, policy: Manifest) -> Manifest:
     if uid := policy["metadata"].get("uid"):
         metadata["ownerReferences"] = [
             {
-                "apiVersion": "nvidia.com/v1",
+                "apiVersion": names.POLICY_API,
                 "kind": "ClusterPolicy",
                 "name": policy["metadata"]["name"],
                 "uid": uid,

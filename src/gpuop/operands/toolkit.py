@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
-from gpuop.model import images, names
+from gpuop.model import images, names, paths
 from gpuop.model.problems import Problem
 from gpuop.model.runtimes import CONTAINERD, CRIO, Runtime
 from gpuop.operands import gates, mounts
@@ -126,7 +126,7 @@ def _toolkit(site: Site, runtime: Runtime, files: list[_RuntimeFile]) -> Contain
             **_runtime_env(site, runtime, files),
         },
         mounts=[
-            host("toolkit-root", "/run/nvidia/toolkit", type=CREATE),
+            host("toolkit-root", paths.TOOLKIT_STATE, type=CREATE),
             mounts.validations(),
             host("toolkit-install-dir", spec.install_dir),
             host("crio-hooks", hooks if runtime == CRIO else "/run/containers/oci/hooks.d", at=hooks),
@@ -150,7 +150,7 @@ def _runtime_env(site: Site, runtime: Runtime, files: list[_RuntimeFile]) -> dic
             env["RUNTIME_DROP_IN_CONFIG_HOST_PATH"] = each.host_path
     if sources := _given(site).get("RUNTIME_CONFIG_SOURCE") or runtime.config_source:
         env["RUNTIME_CONFIG_SOURCE"] = ",".join(
-            source.strip().replace("file=/", "file=/host/", 1) for source in sources.split(",")
+            source.strip().replace("file=/", f"file={paths.HOST}/", 1) for source in sources.split(",")
         )
     return env
 

@@ -4,6 +4,7 @@ import json
 
 from gpuop.model import names
 from gpuop.model.names import Manifest
+from gpuop.model.validation_pod import validation_pod
 from gpuop.operands import mounts
 from gpuop.operands.site import Site
 
@@ -32,20 +33,5 @@ def _file(component: str) -> str:
 
 def _pod(site: Site, component: str, account: str) -> Manifest:
     """The validator fills in the image, namespace, node, tolerations and runtime class."""
-    app = names.TEST_PODS[component]
-    common: Manifest = {
-        "resources": site.spec.validator.resources.manifest(),
-        "securityContext": {"allowPrivilegeEscalation": False},
-    }
-    check = common | {"name": f"{component}-validation", "command": ["vectorAdd"]}
-    metadata: Manifest = {"generateName": f"{app}-", "labels": {"app": app}}
-    if component == "cuda":
-        check |= {"securityContext": {"privileged": True}, "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}
-        metadata["annotations"] = {f"{names.NRI_DEVICES}cuda-validation": names.ALL_GPUS}
-    spec = {
-        "restartPolicy": "OnFailure",
-        "serviceAccountName": account,
-        "initContainers": [check],
-        "containers": [common | {"name": app, "command": ["sh", "-c", "exit 0"]}],
-    }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    shared = {"resources": site.spec.validator.resources.manifest()}
+    return validation_pod(component, account, shared, ["vectorAdd"], ["sh", "-c", "exit 0"])

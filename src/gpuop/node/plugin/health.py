@@ -11,10 +11,11 @@ import msgspec
 
 from gpuop.decide.faults import Ledger, XidFilter, after_survey, after_xid
 from gpuop.logs import log
+from gpuop.model.paths import MODULE
 from gpuop.node.alarm import Alarm
 from gpuop.node.files import local, replace_file
 from gpuop.node.gpus import read_gpus, unreadable_gpus
-from gpuop.node.ledger import LEDGER, MODULE, driver_load, stored_ledger
+from gpuop.node.ledger import LEDGER, driver_load, stored_ledger
 from gpuop.node.plugin.kernel_log import KernelLog, Record
 from gpuop.node.plugin.nvml_events import NvmlEvents
 from gpuop.node.program import Failure, Notices

@@ -5,7 +5,7 @@ from gpuop.kube.resources import DAEMON_SETS, NODES
 from gpuop.model import names
 from gpuop.model.nodes import gpu_counts
 from gpuop.node.alarm import Alarm
-from gpuop.node.own_node import connected, labels_of, node_cache, running
+from gpuop.node.own_node import connected, labels_of, no_such_node, node_cache, running
 from gpuop.node.program import Failure
 from gpuop.node.validator.settings import ValidatorSettings
 from gpuop.node.validator.waiting import until_passing
@@ -21,8 +21,7 @@ def gpu_resources(node: Object, section: str) -> dict[str, int]:
 
 async def has_managed_driver(settings: ValidatorSettings) -> bool:
     async with connected(PROGRAM, settings.kubeconfig) as client:
-        selector = "app.kubernetes.io/component=nvidia-driver"
-        daemonsets = await client.list_all(DAEMON_SETS, settings.namespace, labelSelector=selector)
+        daemonsets = await client.list_all(DAEMON_SETS, settings.namespace, labelSelector=names.DRIVER_SELECTOR)
     owners = [owner for each in daemonsets for owner in each["metadata"].get("ownerReferences", ())]
     return any(owner.get("controller") and owner["kind"] in ("ClusterPolicy", "NVIDIADriver") for owner in owners)
 
@@ -32,7 +31,7 @@ async def node_labels(settings: ValidatorSettings) -> dict[str, str]:
     async with connected(PROGRAM, settings.kubeconfig) as client:
         node = await client.get(NODES, settings.node_name)
     if node is None:
-        raise Failure(f"the cluster has no node {settings.node_name!r}; check NODE_NAME")
+        raise Failure(no_such_node(settings.node_name))
     return labels_of(node)
 
 

@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 
 from gpuop.logs import log
-from gpuop.model.paths import DEV_CHAR_MOUNT, HOST
+from gpuop.model.paths import DEV_CHAR_MOUNT, HOST, MODULE
 from gpuop.node import pci
 from gpuop.node.capabilities import capability_node, mig_capabilities
 from gpuop.node.commands import run_command
@@ -20,7 +20,7 @@ Nodes = dict[str, tuple[int, int]]
 
 
 async def link_devices(driver: Driver, dev_root_on_host: str) -> None:
-    if driver.has_own_dev and not local("/sys/module/nvidia/refcnt").exists():
+    if driver.has_own_dev and not local(f"{MODULE}/refcnt").exists():
         for module in ("nvidia", "nvidia-uvm", "nvidia-modeset"):
             await run_command(["chroot", driver.root, "/sbin/modprobe", module], timeout=120, name=f"modprobe {module}")
     listed = re.findall(r"^ *([0-9]+) (nvidia\S*)$", read_text(local("/proc/devices")), re.MULTILINE)

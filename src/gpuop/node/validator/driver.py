@@ -7,12 +7,12 @@ from pathlib import Path
 
 from gpuop.model.paths import DRIVER_MOUNT, HOST
 from gpuop.node.commands import run_command
-from gpuop.node.files import LIBRARY_DIRECTORIES, find_inside, inside, local, read_text
+from gpuop.node.files import NVML_LIBRARY, PROGRAM_DIRECTORIES, find_inside, find_nvml, inside, local, read_text
 from gpuop.node.program import Failure
 from gpuop.node.validator.settings import ValidatorSettings
 
-_HOST_DIRECTORIES = ("usr/bin", "usr/sbin", "bin", "sbin", "opt/bin")
-_CONTAINER_DIRECTORIES = ("", "usr/bin", "usr/sbin", "bin", "sbin")
+_HOST_DIRECTORIES = (*PROGRAM_DIRECTORIES, "opt/bin")
+_CONTAINER_DIRECTORIES = ("", *PROGRAM_DIRECTORIES)
 _COMPANIONS = {"GDRCOPY_ENABLED": "gdrcopy", "GDS_ENABLED": "nvidia-fs", "GPU_DIRECT_RDMA_ENABLED": "nvidia-peermem"}
 _TIMEOUT = 120
 
@@ -81,9 +81,9 @@ class DriverSearch:
     async def _container(self) -> Driver:
         root = self._container_root
         program = find_inside(root, _CONTAINER_DIRECTORIES, "nvidia-smi")
-        library = find_inside(root, ("", *LIBRARY_DIRECTORIES), "libnvidia-ml.so.1")
+        library = find_nvml(root)
         if program is None or library is None:
-            lacking = "nvidia-smi" if program is None else "libnvidia-ml.so.1"
+            lacking = "nvidia-smi" if program is None else NVML_LIBRARY
             raise Failure(f"{self._settings.driver_install_dir} has no {lacking}, so see the driver pod's log")
         if not self._container_ready.exists() and await self._has_driver_pod():
             raise Failure(f"the driver pod has not passed its startup probe, which writes {self._container_ready.name}")

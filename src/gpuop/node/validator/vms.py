@@ -5,13 +5,12 @@ from gpuop.model import names
 from gpuop.model.paths import HOST
 from gpuop.node import pci
 from gpuop.node.commands import run_command
-from gpuop.node.files import find_inside, local, replace_file
+from gpuop.node.files import PROGRAM_DIRECTORIES, find_inside, local, replace_file
 from gpuop.node.program import Failure
 from gpuop.node.validator.settings import ValidatorSettings
 from gpuop.node.validator.waiting import retried, until_passing
 
 _VFIO_DRIVERS = ("vfio-pci", "nvgrace_gpu_vfio_pci")
-_PROGRAM_DIRECTORIES = ("usr/bin", "usr/sbin", "bin", "sbin")
 _FUNCTIONS_PATIENCE = 300
 
 
@@ -53,7 +52,7 @@ async def vgpu_manager(settings: ValidatorSettings) -> str | None:
     async def is_on_the_host() -> bool:
         for directory in (HOST, settings.driver_install_dir_ctr_path):
             root = local(directory)
-            if program := find_inside(root, _PROGRAM_DIRECTORIES, "nvidia-smi"):
+            if program := find_inside(root, PROGRAM_DIRECTORIES, "nvidia-smi"):
                 await run_command(["chroot", root, f"/{program.relative_to(root)}"], timeout=120, name="nvidia-smi")
                 return directory == HOST
         raise Failure("neither the host nor the vGPU manager's container has an nvidia-smi yet")

@@ -4,6 +4,7 @@ from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client, Object
 from gpuop.kube.resources import DAEMON_SETS, PODS
 from gpuop.model import names
+from gpuop.model.validation_pod import validation_pod
 from gpuop.node.alarm import Alarm
 from gpuop.node.own_node import connected, running
 from gpuop.node.program import Failure
@@ -51,33 +52,25 @@ async def _until_succeeded(client: Client, namespace: str, name: str) -> None:
 
 
 def _pod(settings: ValidatorSettings, resource: str, daemonset: Object | None) -> Object:
-    check = "plugin" if resource else "cuda"
-    app = names.TEST_PODS[check]
     template = daemonset["spec"]["template"]["spec"] if daemonset else {"containers": [{}]}
     resources = template["containers"][0].get("resources", {})
-    common = {
+    shared = {
         "image": settings.validator_image,
         "imagePullPolicy": settings.validator_image_pull_policy or "IfNotPresent",
         "resources": resources,
-        "securityContext": {"allowPrivilegeEscalation": False},
     }
-    kernel = common | {"name": f"{check}-validation", "command": ["nvidia-validator", "--component=kernel"]}
-    metadata: Object = {"generateName": f"{app}-", "namespace": settings.namespace, "labels": {"app": app}}
-    if resource:
-        kernel["resources"] = resources | {"limits": resources.get("limits", {}) | {resource: "1"}}
-    else:
-        kernel |= {"securityContext": {"privileged": True}, "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}
-        metadata["annotations"] = {f"{names.NRI_DEVICES}cuda-validation": names.ALL_GPUS}
+    kernel = ["nvidia-validator", "--component=kernel"]
+    pod = validation_pod("plugin" if resource else "cuda", names.VALIDATOR, shared, kernel, ["true"])
+    pod["metadata"]["namespace"] = settings.namespace
     if daemonset:
-        metadata["ownerReferences"] = daemonset["metadata"].get("ownerReferences", [])
-    spec = {
+        pod["metadata"]["ownerReferences"] = daemonset["metadata"].get("ownerReferences", [])
+    if resource:
+        limits = resources.get("limits", {}) | {resource: "1"}
+        pod["spec"]["initContainers"][0]["resources"] = resources | {"limits": limits}
+    pod["spec"] |= {
         "nodeName": settings.node_name,
-        "restartPolicy": "OnFailure",
-        "serviceAccountName": names.VALIDATOR,
         "tolerations": template.get("tolerations", []),
         "imagePullSecrets": [{"name": each} for each in settings.validator_image_pull_secrets],
         "runtimeClassName": settings.validator_runtime_class or None,
-        "initContainers": [kernel],
-        "containers": [common | {"name": app, "command": ["true"]}],
     }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    return pod

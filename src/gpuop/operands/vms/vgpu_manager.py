@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpuop.model import images, names, paths
+from gpuop.model import images, names
 from gpuop.model.pools import DriverPool
 from gpuop.model.problems import Problem
 from gpuop.operands import driver_files, driver_manager, mounts
@@ -58,7 +58,7 @@ def _daemonset(site: Site, pool: DriverPool, has_plain_name: bool) -> DaemonSet:
         env=spec.variables,
         mounts=[
             mounts.run_nvidia(mounts.BIDIRECTIONAL),
-            host("host-os-release", "/etc/os-release", at=paths.OS_RELEASE),
+            mounts.os_release(read_only=False),
             host("vfio", "/dev/vfio", type="Directory"),
             host("cgroup", "/sys/fs/cgroup", type="Directory"),
             host("var-log", "/var/log", type="Directory"),
