@@ -1,10 +1,12 @@
 """Fuzzes our parsers with atheris, one target after another. Exits 1 if there is a finding."""
 
 import argparse
+import io
 import os
 import re
 import sys
 import traceback
+from contextlib import redirect_stderr
 from pathlib import Path
 from random import Random
 
@@ -12,7 +14,8 @@ import atheris
 
 from tests.fuzz.target import Hang, judge
 
-with atheris.instrument_imports(include=["gpuop"]):
+# It would name each module as it goes.
+with redirect_stderr(io.StringIO()), atheris.instrument_imports(include=["gpuop"]):
     from tests.fuzz.targets import TARGETS
 
 WORK = Path(__file__).parents[2] / "build/fuzz"

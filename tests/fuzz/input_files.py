@@ -17,7 +17,8 @@ from gpuop.model.inputs import read_inputs
 from gpuop.model.nvidia_driver import NvidiaDriverSpec
 from gpuop.model.policy import PolicySpec
 from gpuop.model.problems import BadInput
-from gpuop.model.yaml_text import dump_documents, load_documents
+from gpuop.model.yaml_output import dump_documents
+from gpuop.model.yaml_text import load_documents
 from gpuop.operands.daemonsets import containers_of
 from gpuop.operands.site import Settled
 from gpuop.operands.upgrade_aids import pull_pod

@@ -7,13 +7,15 @@ import tempfile
 from pathlib import Path
 
 from gpuop.decide.discovery import gpu_findings, label_changes, machine_findings
+from gpuop.decide.gpu_labels import label_value
 from gpuop.decide.imex import imex_domain
+from gpuop.decide.vgpu_guest import CONFIG_BYTES, guest_labels
 from gpuop.model import discovered_labels
 from gpuop.model.driver_ready import driver_ready_text, read_driver_ready
 from gpuop.model.problems import BadInput
 from gpuop.model.selectors import parse_selector
+from gpuop.model.text_files import decode
 from gpuop.model.upgrade_record import read_record
-from gpuop.model.yaml_text import decode
 from gpuop.node.files import read_text
 from gpuop.node.plugin.kernel_log import kernel_records
 from gpuop.operands.containers import shell
@@ -97,6 +99,15 @@ def check_discovery(data):
         assert is_label_key(key) and is_label_value(value), "the API server would refuse it"
 
 
+def check_vgpu(data):
+    labels = guest_labels([data[:CONFIG_BYTES].ljust(CONFIG_BYTES, b"\0")])
+    assert all(is_label_value(label_value(each)) for each in labels.values())
+    if labels["vgpu.present"] != "true":
+        raise BadInput("no guest")
+
+
+_PCI_HEADER = bytes(6) + b"\x10".ljust(0x2E, b"\0") + b"\x40".ljust(12, b"\0")
+_VGPU = _PCI_HEADER + b"\x05\x42\x09\x00\x1fVF\x01\x04ab\x00\x16550.54.16\0r550_00\0\0\0"
 _RECORD = (
     b'{"phase":"drain-required","since":1767225600,"group":"rack=a","gate":"open","stale_validators":["a"],'
     b'"origin":{"pool":"last-good-0a","digest":"b","revision":"c"},"goal":{"pool":"rhel9","digest":"d"},"failure":"e"}'
@@ -114,5 +125,6 @@ TARGETS = {
     "upgrade-record": Target(check_upgrade_record, (_RECORD,), mutate_text),
     "kernel-log": Target(check_kernel_log, (_LOG,), mutate_text),
     "selector": Target(check_selector, (b"app=train, tier in (a, b),!x.io/y,z notin (c),k!=,m==n,o",), mutate_text),
+    "vgpu": Target(check_vgpu, (_VGPU,), mutate_text),
     "discovery": Target(check_discovery, (_FEATURES,), mutate_text),
 }

@@ -1,3 +1,3 @@
-from tests.fuzz import configs, input_files, node_files
+from tests.fuzz import configs, input_files, node_files, texts
 
-TARGETS = input_files.TARGETS | configs.TARGETS | node_files.TARGETS
+TARGETS = input_files.TARGETS | configs.TARGETS | node_files.TARGETS | texts.TARGETS

@@ -44,9 +44,13 @@ def place(source: str, document: Any, path: FieldPath) -> str:
 
 
 def dotted(path: FieldPath) -> str:
-    text = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:320]}" for part in path)
+    text = "".join(f"[{part}]" if isinstance(part, int) else f".{_visible(part[:320])}" for part in path)
     # A key must not begin a line that looks like a message of ours.
     return text.removeprefix(".").replace("\n", r"\n")
+
+
+def _visible(key: str) -> str:
+    return key if key and key == key.strip() else repr(key)
 
 
 def line_of(document: Any, path: FieldPath) -> int:
