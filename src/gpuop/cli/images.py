@@ -1,12 +1,11 @@
-import json
 import os
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from gpuop.cli.options import Context, Files, Kubeconfig, Namespace, ValuesFiles
-from gpuop.cli.terminal import fail, tell, tell_problems
+from gpuop.cli.options import Context, Files, Format, Kubeconfig, Namespace, Output, ValuesFiles
+from gpuop.cli.terminal import fail, show_json, tell, tell_problems
 from gpuop.model.names import DEFAULT_NAMESPACE
 
 
@@ -24,7 +23,7 @@ def images(
     mirror: Annotated[
         str | None, typer.Option(metavar="REGISTRY", help="Print each source with its destination in this registry.")
     ] = None,
-    output: Annotated[Literal["text", "json"], typer.Option("--output", "-o")] = "text",
+    output: Output = Format.TEXT,
     namespace: Namespace = DEFAULT_NAMESPACE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -65,8 +64,8 @@ def images(
 
     listing = ImageList(Outlook.of(inputs, namespace, os.environ, datetime.now(UTC)), settled, inputs.own_pod)
     rows = listing.pulled() if registry is None else listing.copies(registry)
-    if output == "json":
-        print(json.dumps(rows, indent=2))
+    if output == Format.JSON:
+        show_json(rows)
     else:
         for row in rows:
             print(*row.values())

@@ -30,19 +30,16 @@ def uninstall(
       gpuop uninstall --yes --delete-crds
     """
     from gpuop.cli.cluster import with_cluster
-    from gpuop.lifecycle.uninstall import Uninstall, WrongNamespace
+    from gpuop.lifecycle.uninstall import Uninstall
 
     if not yes and not sys.stdin.isatty():
         raise BadInput(f"{_WARNING}; pass --yes to go ahead")
     if not yes:
         typer.confirm(f"{_WARNING}. Go ahead?", abort=True, err=True)
-    try:
-        with_cluster(
-            kubeconfig,
-            context,
-            lambda client: Uninstall(client, namespace, timeout, tell).run(
-                keep_policy=keep_policy, delete_crds=delete_crds
-            ),
-        )
-    except WrongNamespace as error:
-        raise BadInput(str(error)) from None
+    with_cluster(
+        kubeconfig,
+        context,
+        lambda client: Uninstall(client, namespace, timeout, tell).run(
+            keep_policy=keep_policy, delete_crds=delete_crds
+        ),
+    )

@@ -15,6 +15,11 @@ def is_nvidias(daemonset: Manifest) -> bool:
     return NVIDIAS_HASH in daemonset["metadata"].get("annotations", ())
 
 
+def is_our_operator(deployment: Manifest) -> bool:
+    """NVIDIA's has the same name."""
+    return bool(deployment["metadata"].get("labels", {}).get("app.kubernetes.io/name") == "gpuop")
+
+
 def takeover_problem(policy: Manifest, nvidias: Iterable[str]) -> Problem | None:
     """Why we must change nothing. `nvidias` names that operator's DaemonSets."""
     if names.ADOPTING in policy["metadata"].get("annotations", ()):

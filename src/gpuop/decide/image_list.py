@@ -36,20 +36,20 @@ class ImageList:
     """`problems` says why a list is incomplete. A missing ConfigMap is no such reason."""
 
     def __init__(self, outlook: Outlook, settled: Settled, own_pod: OwnPod | None) -> None:
-        self._site, self._policy, self._own_pod = replace(outlook.site, settled=settled), outlook.policy, own_pod
+        self._site, self._own_pod = replace(outlook.site, settled=settled), own_pod
         self.problems = dict(outlook.problems)
         if not outlook.site.placements:
             self.problems[_NO_NODES] = []
 
     def pulled(self) -> list[dict[str, str]]:
         own = self._own_pod.image if self._own_pod else self._site.own_image().image
-        return [{"image": each} for each in sorted({*self._of_pods(self._site), *self._own(own)}) if self._is_fit(each)]
+        return [{"image": each} for each in sorted({*_of_pods(self._site), *self._own(own)}) if self._is_fit(each)]
 
     def copies(self, registry: str) -> list[dict[str, str]]:
         # A new registry changes every pod, so none keeps an older image in its gates.
         site = replace(self._site, settled=replace(self._site.settled, gate_images={}))
         origin = _with_registry(site, "")
-        pairs = set(zip(self._of_pods(origin), self._of_pods(_with_registry(site, registry)), strict=True))
+        pairs = set(zip(_of_pods(origin), _of_pods(_with_registry(site, registry)), strict=True))
         for own in self._own(origin.own_image().image):
             pairs.add((own, mirrored(own, registry)))
             if "/" not in own:
@@ -61,11 +61,6 @@ class ImageList:
                 cause = f"{first} and {source} would both become {destination}; only the first is listed."
                 self._report("MirrorCollision", cause, "Take both from one registry.")
         return [{"source": source, "destination": destination} for destination, source in sources.items()]
-
-    def _of_pods(self, site: Site) -> list[str]:
-        """Withheld DaemonSets count: they start as soon as their ConfigMap exists."""
-        stack = build_stack(site, self._policy)
-        return [each.get("image", "") for manifest in stack.objects.values() for each in containers_of(manifest)]
 
     def _own(self, image: str) -> list[str]:
         if image != UNKNOWN_IMAGE:
@@ -83,6 +78,12 @@ class ImageList:
 
     def _report(self, reason: str, cause: str, cure: str, warning: bool = False) -> None:
         self.problems[Problem(reason, cause, cure, warning)] = []
+
+
+def _of_pods(site: Site) -> list[str]:
+    """Withheld DaemonSets count: they start as soon as their ConfigMap exists."""
+    manifests = build_stack(site).objects.values()
+    return [each.get("image", "") for manifest in manifests for each in containers_of(manifest)]
 
 
 def _with_registry(site: Site, registry: str) -> Site:

@@ -41,6 +41,7 @@ class Outlook:
     site: Site
     plans: dict[str, NodePlan]
     problems: dict[Problem, list[str]]
+    nodes: dict[str, Node]
 
     @classmethod
     def of(cls, inputs: Inputs, namespace: str, environment: Mapping[str, str], now: datetime) -> Self:
@@ -48,10 +49,8 @@ class Outlook:
         policy, spec = policy_in(inputs)
         active = policy["metadata"]["name"]
         drivers = read_drivers(inputs.drivers.values(), spec)
-        plans = {
-            name: plan_node(spec, Node.from_manifest(node), now, drivers=drivers)
-            for name, node in sorted(inputs.nodes.items())
-        }
+        nodes = {name: Node.from_manifest(inputs.nodes[name]) for name in sorted(inputs.nodes)}
+        plans = {name: plan_node(spec, node, now, drivers=drivers) for name, node in nodes.items()}
         placements = frozenset(plan.placement for plan in plans.values() if plan.placement)
         environment = inputs.environment(environment)
         site = Site(
@@ -62,21 +61,20 @@ class Outlook:
             for problem in plan.problems:
                 problems[problem].append(name)
         for name in sorted(inputs.policies.keys() - {active}):
-            problems[
-                Problem("Ignored", f"ClusterPolicy {name} is ignored: {active} is in force.", "Keep one.", True)
-            ] = []
+            cause = f"ClusterPolicy {name} is ignored: {active} is in force."
+            problems[Problem("Ignored", cause, "Keep one.", True)] = []
         if inputs.drivers and not drivers:
             cure = "Set spec.driver.useNvidiaDriverCRD in the ClusterPolicy."
             problems[Problem("Ignored", "The NVIDIADrivers are ignored.", cure, True)] = []
-        return cls(policy, site, plans, dict(problems))
+        return cls(policy, site, plans, dict(problems), nodes)
 
 
 def preview(inputs: Inputs, namespace: str, environment: Mapping[str, str], now: datetime) -> Preview:
     outlook = Outlook.of(inputs, namespace, environment, now)
-    stack, plans = build_stack(outlook.site, {"metadata": {}}), outlook.plans
+    stack, plans = build_stack(outlook.site), outlook.plans
     problems = {problem: list[str]() for problem in stack.problems} | outlook.problems
     for name, plan in plans.items():
-        for problem in config_problems(outlook.site, Node.from_manifest(inputs.nodes[name]), plan, inputs.config_maps):
+        for problem in config_problems(outlook.site, outlook.nodes[name], plan, inputs.config_maps):
             problems.setdefault(problem, []).append(name)
     if not outlook.site.placements:
         cause = "The input holds no GPU node, so there is no driver or toolkit DaemonSet."

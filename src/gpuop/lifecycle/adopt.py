@@ -10,7 +10,7 @@ from functools import partial
 from gpuop.controller.view import DRIVERS, POLICIES
 from gpuop.decide import takeover
 from gpuop.decide.drift import absorbed_managers
-from gpuop.decide.foreign import NVIDIAS_HASH, is_nvidias
+from gpuop.decide.foreign import NVIDIAS_HASH, is_nvidias, is_our_operator
 from gpuop.kube.client import Client, Object
 from gpuop.kube.resources import BY_KIND, DAEMON_SETS, DEPLOYMENTS, NODES, PODS, SECRETS, Resource
 from gpuop.lifecycle import helm_release
@@ -18,6 +18,7 @@ from gpuop.lifecycle.crds import apply_crds
 from gpuop.lifecycle.survey import CannotAdopt, Survey
 from gpuop.lifecycle.waiting import holds_within
 from gpuop.model import names
+from gpuop.model.helm_objects import OWN_DEPLOYMENT
 from gpuop.operands import driver
 
 _KINDS = BY_KIND | {each.kind: each for each in (POLICIES, DRIVERS)}
@@ -74,8 +75,8 @@ class Adoption:
                 )
 
     async def _nvidias_operator(self, now: Survey) -> Object | None:
-        found = await self._client.get(DEPLOYMENTS, "gpu-operator", now.namespace)
-        return found if found and found["metadata"].get("labels", {}).get("app.kubernetes.io/name") != "gpuop" else None
+        found = await self._client.get(DEPLOYMENTS, OWN_DEPLOYMENT, now.namespace)
+        return found if found and not is_our_operator(found) else None
 
     async def _mark(self, now: Survey, value: str | None) -> None:
         await self._patch(POLICIES, now.policy, {"annotations": {names.ADOPTING: value}})
@@ -141,7 +142,6 @@ class Adoption:
                 continue
             up_to_date = takeover.is_up_to_date(pod, owner, ours)
             pool = ours["metadata"]["labels"][names.POOL]
-
             remark = "" if up_to_date else "; its driver is not the policy's, so an upgrade will follow"
             yield Step(
                 f"put {node} and its running pod {name} in the pool {pool}{remark}",

@@ -1,17 +1,20 @@
 """A cluster, read into the same description that files give. Nothing is written."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuop.controller.view import DRIVERS, POLICIES
 from gpuop.decide.policies import active_policy
 from gpuop.decide.settled import settled_by
+from gpuop.insight.reading import namespace_of
 from gpuop.kube.client import Client
+from gpuop.kube.decoding import Decoder
 from gpuop.kube.resources import DAEMON_SETS, DEPLOYMENTS, NODES, PODS
 from gpuop.model import names
 from gpuop.model.helm_objects import OWN_DEPLOYMENT
 from gpuop.model.inputs import Inputs, take
-from gpuop.model.pods import Pod, PodState
+from gpuop.model.nodes import NODE_FIELDS
+from gpuop.model.pods import POD_FIELDS, Pod, PodState
 from gpuop.model.yaml_text import dotted
 from gpuop.operands.site import Settled
 
@@ -26,20 +29,26 @@ class LiveInputs:
     """Those of the ClusterPolicy, which is then left out."""
 
 
-async def read_cluster(client: Client, fallback_namespace: str) -> LiveInputs:
-    inputs, policy = Inputs(), active_policy(await client.list_served(POLICIES))
-    namespace = (policy or {}).get("status", {}).get("namespace") or fallback_namespace
-    found = take(inputs, policy, namespace) if policy else []
+async def read_settings(client: Client, fallback_namespace: str) -> LiveInputs:
+    """The policies, the nodes and the operator's Deployment, as if no operand ran yet."""
+    inputs, policy, mistakes = Inputs(), active_policy(await client.list_served(POLICIES)), []
+    namespace = namespace_of(policy, fallback_namespace)
+    if policy:
+        name = policy["metadata"]["name"]
+        mistakes = [f"ClusterPolicy {name}: {dotted(at)}: {what}" for at, what in take(inputs, policy, namespace)]
     # An invalid one stays, as it does for the operator: its nodes report it.
     inputs.drivers = {each["metadata"]["name"]: each for each in await client.list_served(DRIVERS)}
-    async for page in client.pages(NODES):
-        for node in page["items"]:
-            take(inputs, node, namespace)
+    async for page in client.pages(NODES, "", Decoder(NODE_FIELDS)):
+        inputs.nodes |= {node["metadata"]["name"]: node for node in page["items"]}
     if deployment := await client.get(DEPLOYMENTS, OWN_DEPLOYMENT, namespace):
         take(inputs, deployment, namespace)
+    return LiveInputs(inputs, namespace, Settled(), mistakes)
 
-    running = Counter[str]()
-    async for page in client.pages(PODS, namespace, labelSelector=f"{names.OPERAND}=driver"):
+
+async def read_cluster(client: Client, fallback_namespace: str) -> LiveInputs:
+    """With the choices that our running operands have settled."""
+    live, running = await read_settings(client, fallback_namespace), Counter[str]()
+    async for page in client.pages(PODS, live.namespace, Decoder(POD_FIELDS), labelSelector=f"{names.OPERAND}=driver"):
         running.update(pod.versions for pod in map(Pod.from_manifest, page["items"]) if pod.state == PodState.READY)
-    settled = settled_by(await client.list_all(DAEMON_SETS, namespace, labelSelector=names.OPERAND), running)
-    return LiveInputs(inputs, namespace, settled, [f"the ClusterPolicy: {dotted(at)}: {what}" for at, what in found])
+    daemonsets = await client.list_all(DAEMON_SETS, live.namespace, labelSelector=names.OPERAND)
+    return replace(live, settled=settled_by(daemonsets, running))

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
 
-from gpuop.controller.view import CLUSTER_VERSIONS, DRIVERS, GPU_CLUSTERS, POLICIES
-from gpuop.decide.node_plan import NodePlan, plan_node
-from gpuop.decide.policies import active_policy, read_drivers
+from gpuop.controller.view import CLUSTER_VERSIONS, GPU_CLUSTERS
+from gpuop.decide.node_plan import NodePlan
+from gpuop.decide.preview import Outlook
 from gpuop.decide.unsupported import unsupported_problem
 from gpuop.kube.client import Client, Object
-from gpuop.kube.resources import CONFIG_MAPS, DAEMON_SETS, NODES, PODS
+from gpuop.kube.resources import CONFIG_MAPS, DAEMON_SETS, PODS
+from gpuop.lifecycle.live_inputs import read_settings
 from gpuop.model.config_maps import ConfigMap
 from gpuop.model.nodes import Node
-from gpuop.model.policy import InvalidPolicy, parse_spec
 from gpuop.operands import driver
 from gpuop.operands.site import Site
 from gpuop.operands.stack import ObjectKey, Stack, build_stack
@@ -40,39 +40,18 @@ class Survey:
         gpu_clusters = [each["metadata"]["name"] for each in await client.list_served(GPU_CLUSTERS)]
         if problem := unsupported_problem(bool(await client.list_served(CLUSTER_VERSIONS)), gpu_clusters):
             raise CannotAdopt(f"{problem.cause} {problem.cure}")
-        policy = active_policy(await client.list_served(POLICIES))
-        if policy is None:
-            raise CannotAdopt("the cluster has no ClusterPolicy, so there is nothing to take over")
-        namespace = policy.get("status", {}).get("namespace") or fallback_namespace
-        try:
-            spec = parse_spec(policy.get("spec"))
-        except InvalidPolicy as error:
-            raise CannotAdopt(
-                *(f"ClusterPolicy {policy['metadata']['name']}: {each}" for each in error.messages)
-            ) from None
-        if spec.sandbox_workloads.enabled:
-            raise CannotAdopt(
-                "sandboxWorkloads is enabled, and a takeover would restart the VFIO and vGPU managers, which takes the "
-                "GPUs from running virtual machines; stop those, uninstall NVIDIA's operator and install gpuop"
-            )
-        drivers = read_drivers(await client.list_served(DRIVERS), spec)
-        if mistakes := [f"NVIDIADriver {name}: {each}" for name, it in drivers.items() for each in it.mistakes]:
-            raise CannotAdopt(*mistakes)
-        nodes = {
-            each["metadata"]["name"]: Node.from_manifest(each)
-            async for page in client.pages(NODES)
-            for each in page["items"]
-        }
-        plans = {name: plan_node(spec, node, datetime.now(UTC), drivers=drivers) for name, node in nodes.items()}
-        maps = {
-            each["metadata"]["name"]: ConfigMap.from_manifest(each)
-            for each in await client.list_all(CONFIG_MAPS, namespace)
-        }
-        placements = frozenset(plan.placement for plan in plans.values() if plan.placement)
-        stack = build_stack(Site(spec, namespace, placements, maps, environment, drivers=drivers), policy)
+        live = await read_settings(client, fallback_namespace)
+        inputs, namespace = live.inputs, live.namespace
+        if not inputs.policies:
+            raise CannotAdopt(*live.mistakes or ["the cluster has no ClusterPolicy, so there is nothing to take over"])
+        for each in await client.list_all(CONFIG_MAPS, namespace):
+            inputs.config_maps[each["metadata"]["name"]] = ConfigMap.from_manifest(each)
+        outlook = Outlook.of(inputs, namespace, environment, datetime.now(UTC))
+        _check_settings(outlook.site)
+        stack = build_stack(outlook.site, outlook.policy)
         daemonsets = await client.list_all(DAEMON_SETS, namespace)
         pods = await client.list_all(PODS, namespace, labelSelector="app.kubernetes.io/component=nvidia-driver")
-        return cls(policy, namespace, nodes, plans, stack, daemonsets, pods)
+        return cls(outlook.policy, namespace, outlook.nodes, outlook.plans, stack, daemonsets, pods)
 
     def our_daemonset_on(self, node: str) -> Object | None:
         """None where we could not run a driver."""
@@ -81,3 +60,13 @@ class Survey:
             ObjectKey("DaemonSet", f"{driver.APP}-{placement.driver.name}") if placement and placement.driver else None
         )
         return self.stack.objects[key] if key and key not in self.stack.withheld else None
+
+
+def _check_settings(site: Site) -> None:
+    if site.spec.sandbox_workloads.enabled:
+        raise CannotAdopt(
+            "sandboxWorkloads is enabled, and a takeover would restart the VFIO and vGPU managers, which takes the "
+            "GPUs from running virtual machines; stop those, uninstall NVIDIA's operator and install gpuop"
+        )
+    if mistakes := [f"NVIDIADriver {name}: {each}" for name, it in site.drivers.items() for each in it.mistakes]:
+        raise CannotAdopt(*mistakes)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpuop.controller.view import DRIVERS, OUR_KINDS, POLICIES
 from gpuop.decide.drift import owned_fields
-from gpuop.decide.foreign import is_nvidias
+from gpuop.decide.foreign import is_nvidias, is_our_operator
 from gpuop.decide.leftovers import removal_patch
 from gpuop.kube.client import Client, Object
 from gpuop.kube.errors import ApiError
@@ -13,12 +13,14 @@ from gpuop.kube.resources import CRDS, DAEMON_SETS, DEPLOYMENTS, LEASES, NAMESPA
 from gpuop.lifecycle.waiting import holds_within
 from gpuop.model import names
 from gpuop.model.crds import custom_resource_definitions
+from gpuop.model.helm_objects import OWN_DEPLOYMENT
+from gpuop.model.problems import BadInput
 
 _OPERATOR_PODS = "app=gpu-operator,app.kubernetes.io/name=gpuop"
-_TEST_PODS = "app in (nvidia-cuda-validator,nvidia-device-plugin-validator)"
+_TEST_PODS = f"app in ({','.join(names.TEST_PODS.values())})"
 
 
-class WrongNamespace(Exception):
+class WrongNamespace(BadInput):
     pass
 
 
@@ -64,8 +66,8 @@ class Uninstall:
         return is_midway or any(map(is_nvidias, await self.client.list_all(DAEMON_SETS)))
 
     async def _stop_operator(self) -> None:
-        deployment = await self.client.get(DEPLOYMENTS, "gpu-operator", self.namespace)
-        if deployment and deployment["metadata"].get("labels", {}).get("app.kubernetes.io/name") == "gpuop":
+        deployment = await self.client.get(DEPLOYMENTS, OWN_DEPLOYMENT, self.namespace)
+        if deployment and is_our_operator(deployment):
             await self._delete(DEPLOYMENTS, deployment)
             await self._until_gone(_OPERATOR_PODS)
             if lease := await self.client.get(LEASES, names.LEASE, self.namespace):

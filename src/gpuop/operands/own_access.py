@@ -40,9 +40,7 @@ _OTHER_WAYS = [
 
 
 def operator_access(namespace: str) -> Iterator[Manifest]:
-    stacks = (
-        build_stack(Site(parse_spec(spec), namespace), {"metadata": {}}) for spec in (_EVERY_OPERAND, *_OTHER_WAYS)
-    )
+    stacks = (build_stack(Site(parse_spec(spec), namespace)) for spec in (_EVERY_OPERAND, *_OTHER_WAYS))
     objects = {key: manifest for stack in stacks for key, manifest in stack.objects.items()}
     named, granted = defaultdict[str, list[str]](list), defaultdict[str, list[Manifest]](list)
     for key, manifest in objects.items():

@@ -83,7 +83,8 @@ class Stack:
     namespace_labels: Mapping[str, str] = field(default_factory=dict)
 
 
-def build_stack(site: Site, policy: Manifest) -> Stack:
+def build_stack(site: Site, policy: Manifest | None = None) -> Stack:
+    """`policy` becomes the owner of each object."""
     stack = Stack(namespace_labels=_POD_SECURITY if site.spec.psa.enabled else {})
     problems = list(ignored_settings(site.spec))
     patches = patches_of(site.spec)
@@ -105,7 +106,7 @@ def build_stack(site: Site, policy: Manifest) -> Stack:
     return stack
 
 
-def _marked(manifest: Manifest, operand: str, policy: Manifest) -> Manifest:
+def _marked(manifest: Manifest, operand: str, policy: Manifest | None) -> Manifest:
     """A copy that says whose it is, and carries a fingerprint of all that we ask of it."""
     marked: Manifest = json.loads(json.dumps(manifest))
     metadata = marked["metadata"]
@@ -115,7 +116,7 @@ def _marked(manifest: Manifest, operand: str, policy: Manifest) -> Manifest:
     # Without the owner, which a policy in a file lacks.
     intent = names.fingerprint(json.dumps(marked, sort_keys=True))
     metadata.setdefault("annotations", {})[names.INTENT] = intent
-    if uid := policy["metadata"].get("uid"):
+    if policy and (uid := policy["metadata"].get("uid")):
         metadata["ownerReferences"] = [
             {
                 "apiVersion": names.POLICY_API,
