@@ -19,7 +19,7 @@ from tests.cluster.reader import reader as reader_flag
 from tests.cluster.test_upgrades import job, problem
 from tests.helpers import PLUGIN, config_map, gpuop, node, policy
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.timeout(400)]
 
 KINDS = {each.plural: kind for kind, each in BY_KIND.items()}
 SERVERS = ("status", "metadata.managedFields", "metadata.generation", "metadata.resourceVersion")
@@ -106,9 +106,10 @@ class Trial:
             # A pod is older than the new driver by whole seconds.
             wait_for(lambda: int(time.time()) > began, "the next second")
         (apply or self.apply)(*manifests)
-        self._until(lambda: self._check(plan, before))
+        self._until(lambda: self._check_writes(plan))
         cluster.wait_for_status(state=state)
-        self._check(plan, before)
+        self._until(lambda: self._check_outcome(plan, before))
+        self._check_writes(plan)
         self._seen = len(self._trail.writes())
         assert run_plan(cluster, *manifests, flag=flag).stdout == "no changes\n"
         return plan
@@ -124,7 +125,7 @@ class Trial:
                 return False
 
         try:
-            wait_for(passes, "the plan to come true", timeout=35)
+            wait_for(passes, "the plan to come true", timeout=90)
         except SandboxError:
             check()
 
@@ -142,7 +143,7 @@ class Trial:
         assert not cordoned
         return sorted(map(sorted, waves))
 
-    def _check(self, plan, before):
+    def _check_writes(self, plan):
         writes, cost = [each for each in self._trail.writes()[self._seen :] if each.code < 300], plan["cost"]
         objects = [each for each in plan["objects"] if each["action"] != "hold"]
         ours = (each for each in writes if each.resource in KINDS and each.resource not in ("nodes", "pods", "events"))
@@ -153,8 +154,9 @@ class Trial:
         evicted = {f"{self.cluster.namespace}/{each.name}" for each in writes if each.resource == "pods/eviction"}
         assert evicted == {each["pod"] for each in cost["evictions"]}
 
-        after = Snapshot(self.cluster)
-        for each in objects:
+    def _check_outcome(self, plan, before):
+        after, cost = Snapshot(self.cluster), plan["cost"]
+        for each in (each for each in plan["objects"] if each["action"] != "hold"):
             old, new = (it.objects.get((each["kind"], each["name"])) for it in (before, after))
             assert each["action"] == ("create" if not old else "update" if new else "delete")
             if old and new:

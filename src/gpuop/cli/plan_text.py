@@ -169,17 +169,18 @@ def _cost(cost: Cost) -> Lines:
     if workloads := Counter(each.workload for each in cost.evictions):
         yield from _row("evict", f"{_count(len(cost.evictions), 'pod')} of {_count(len(workloads), 'workload')}")
         yield from _details([f"{name}: {_count(number, 'pod')}" for name, number in workloads.most_common()])
-    for effect, title in (("delays", "wait"), ("blocks", "BLOCKED")):
-        yield from _obstacles(title, [each for each in cost.obstacles if each.effect == effect])
+    for effect, title, named in (("delays", "wait", 1), ("blocks", "BLOCKED", _NAMED)):
+        yield from _obstacles(title, [each for each in cost.obstacles if each.effect == effect], named)
 
 
-def _obstacles(title: str, obstacles: Sequence[Obstacle]) -> Lines:
+def _obstacles(title: str, obstacles: Sequence[Obstacle], named: int) -> Lines:
     pods = defaultdict[str, list[str]](list)
     for each in obstacles:
         pods[each.reason].append(each.pod)
     if obstacles:
         yield from _row(title, f"on {_nodes(sorted({each.node for each in obstacles}))}")
-        yield from _details([f"{_some(some)}{': each' * (len(some) > 1)} {why}" for why, some in pods.items()])
+        rows = ((some_of(some, limit=named), ": each" * (len(some) > 1), why) for why, some in pods.items())
+        yield from _details([f"{who}{each} {why}" for who, each, why in rows])
 
 
 def _summary(plan: Plan) -> Lines:
