@@ -59,6 +59,7 @@ def status(
     # One short run makes next to no cycles, and a million objects that the collector would walk again and again.
     gc.disable()
     report = with_cluster(kubeconfig, context, lambda client: read_status(client, namespace, os.environ, all_pods))
+    gc.freeze()
     if output == Format.JSON:
         show_json(selected(report))
     else:

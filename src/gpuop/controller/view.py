@@ -127,6 +127,7 @@ class View:
 
     async def load(self) -> list[str]:
         """Lists everything once, in place of `run`. Returns the kinds that may not be listed."""
+        self._foreign_pods.from_memory = True
         outcomes = await asyncio.gather(*(cache.load() for cache in self._caches), return_exceptions=True)
         failures = [(cache, error) for cache, error in zip(self._caches, outcomes, strict=True) if error]
         for _, error in failures:

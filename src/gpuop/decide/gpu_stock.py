@@ -39,6 +39,9 @@ def gpus_taken(pod: Manifest) -> dict[tuple[str, str], int]:
     def asked(container: Manifest) -> Counter[str]:
         return Counter(gpu_counts(container.get("resources", {}).get("limits", {})))
 
+    containers = (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"])
+    if not any(gpu_counts(each.get("resources", {}).get("limits", {})) for each in containers):
+        return {}
     running, peak = Counter[str](), Counter[str]()
     for container in pod["spec"].get("initContainers", ()):
         peak |= running + asked(container)

@@ -5,42 +5,41 @@ A row is enough to know a working pod. Those in trouble are read whole.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
+from operator import itemgetter
+from typing import NamedTuple
 
 import msgspec
 
-from gpuop.kube.client import Client
+from gpuop.kube.client import FROM_MEMORY, Client
 from gpuop.kube.resources import PODS
 from gpuop.model import names
 from gpuop.model.names import Manifest
 from gpuop.model.pods import Pod, PodState
 
 _AS_TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"
-_WITH_METADATA = f"driver,vgpu-manager,{names.IMAGE_PULL}"
+_DRIVERS = "driver,vgpu-manager"
 """Their annotations say which driver they are for, and their names may be cut too short to tell their pool."""
+_A_REVISION = (names.OPERAND, names.POOL, "controller-revision-hash")
 _LONGEST_PREFIX, _LONGEST_NAME = 58, 63
 _AT_ONCE = 16
 MOST_READ_WHOLE = 150
 
 
-class _Metadata(msgspec.Struct, rename="camel", omit_defaults=True):
+class _Line(NamedTuple):
     name: str
-    uid: str = ""
-    creation_timestamp: str = ""
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
-    owner_references: list[Manifest] = []
-
-
-class _Object(msgspec.Struct):
-    metadata: _Metadata
+    ready: str
+    status: str
+    restarts: str
+    node: str
+    object: Manifest | None
 
 
 class _Row(msgspec.Struct):
     cells: list[str | int]
-    object: _Object | None = None
+    object: Manifest | None = None
 
 
 class _Column(msgspec.Struct):
@@ -66,31 +65,60 @@ class TabledPods:
 
 
 async def tabled_pods(client: Client, namespace: str, daemonsets: Mapping[str, Manifest]) -> TabledPods:
+    parts = await asyncio.gather(
+        _by_name(client, namespace, daemonsets), _by_revision(client, namespace), _pulls(client, namespace)
+    )
+    pods, alike, any_unscheduled = list[Pod](), defaultdict[object, list[Pod]](list), False
+    for row, pod in chain(*parts):
+        running, _, containers = row.ready.partition("/")
+        if row.node == "<none>":
+            any_unscheduled = True
+        elif row.status == "Running" and running == containers and pod.operand != names.IMAGE_PULL:
+            pods.append(pod)
+        else:
+            alike[pod.daemonset, pod.template, row.ready, row.status, str(row.restarts) != "0"].append(pod)
+    if any_unscheduled:
+        # Only its affinity says which node such a pod is for.
+        selectors = {"labelSelector": names.OPERAND, "fieldSelector": "spec.nodeName="}
+        pods += map(Pod.from_manifest, await client.list_all(PODS, namespace, **selectors, **FROM_MEMORY))
+    troubled = await _troubled(client, namespace, list(alike.values()))
+    return TabledPods(pods + troubled.pods, troubled.presumed)
+
+
+async def _by_name(client: Client, namespace: str, daemonsets: Mapping[str, Manifest]) -> list[tuple[_Line, Pod]]:
     owners = {
         f"{name}-"[:_LONGEST_PREFIX]: (name, each["metadata"]["labels"][names.OPERAND])
         for name, each in daemonsets.items()
     }
-    tables = await asyncio.gather(
-        _rows(client, namespace, f"{names.OPERAND} in ({_WITH_METADATA})", "Metadata"),
-        _rows(client, namespace, f"{names.OPERAND},{names.OPERAND} notin ({_WITH_METADATA})", "None"),
-    )
-    pods, alike, any_unscheduled = list[Pod](), defaultdict[object, list[Pod]](list), False
-    for name, ready, status, has_restarted, node, partial in chain(*tables):
-        daemonset, operand = owners.get(_prefix(name), ("", ""))
-        pod = _from(partial, node) if partial else Pod(node, daemonset, PodState.READY, name=name, operand=operand)
-        running, _, containers = ready.partition("/")
-        if node == "<none>":
-            any_unscheduled = True
-        elif status == "Running" and running == containers and pod.operand != names.IMAGE_PULL:
-            pods.append(pod)
-        else:
-            alike[pod.daemonset, pod.template, ready, status, has_restarted].append(pod)
-    if any_unscheduled:
-        # Only its affinity says which node such a pod is for.
-        waiting = await client.list_all(PODS, namespace, labelSelector=names.OPERAND, fieldSelector="spec.nodeName=")
-        pods += map(Pod.from_manifest, waiting)
-    troubled = await _troubled(client, namespace, list(alike.values()))
-    return TabledPods(pods + troubled.pods, troubled.presumed)
+    rows = await _rows(client, namespace, f"{names.OPERAND},{names.OPERAND} notin ({_DRIVERS},{names.IMAGE_PULL})")
+    owned = ((row, *owners.get(_prefix(row.name), ("", ""))) for row in rows)
+    return [(row, Pod(row.node, owner, PodState.READY, name=row.name, operand=kind)) for row, owner, kind in owned]
+
+
+async def _by_revision(client: Client, namespace: str) -> list[tuple[_Line, Pod]]:
+    """The pods of one revision have the same annotations, so one is read for all of them."""
+    unknown = {row.name: row for row in await _rows(client, namespace, f"{names.OPERAND} in ({_DRIVERS})")}
+    found = list[tuple[_Line, Pod]]()
+
+    async def settle(name: str) -> None:
+        if (sample := await client.get(PODS, name, namespace)) is None:
+            unknown.pop(name, None)
+            return
+        labels, like = sample["metadata"].get("labels", {}), _as_if_ready(sample["metadata"], "")
+        selector = ",".join(f"{key}={labels[key]}" if key in labels else f"!{key}" for key in _A_REVISION)
+        for each in (name, *(row.name for row in await _rows(client, namespace, selector))):
+            if row := unknown.pop(each, None):
+                found.append((row, replace(like, name=row.name, node=row.node, uid="")))
+
+    while unknown:
+        await asyncio.gather(*map(settle, [*{_prefix(name): name for name in unknown}.values()][:_AT_ONCE]))
+    return found
+
+
+async def _pulls(client: Client, namespace: str) -> list[tuple[_Line, Pod]]:
+    """They are few, and an upgrade goes by the age of each."""
+    rows = await _rows(client, namespace, f"{names.OPERAND}={names.IMAGE_PULL}", "Metadata")
+    return [(row, _as_if_ready(row.object["metadata"], row.node)) for row in rows if row.object]
 
 
 def _prefix(pod: str) -> str:
@@ -98,22 +126,18 @@ def _prefix(pod: str) -> str:
     return pod[:_LONGEST_PREFIX] if len(pod) == _LONGEST_NAME else f"{pod.rpartition('-')[0]}-"
 
 
-async def _rows(
-    client: Client, namespace: str, selector: str, include: str
-) -> Iterable[tuple[str, str, str, bool, str, _Object | None]]:
-    # Version 0 is answered from the server's memory, and spares etcd a scan of every pod.
-    params = {"labelSelector": selector, "includeObject": include, "resourceVersion": "0"}
+async def _rows(client: Client, namespace: str, selector: str, include: str = "None") -> list[_Line]:
+    params = {"labelSelector": selector, "includeObject": include, **FROM_MEMORY}
     table = msgspec.json.decode(await client.text(PODS.path(namespace), params, _AS_TABLE), type=_Table)
     columns = [each.name for each in table.column_definitions]
-    name, ready, status, restarts, node = map(columns.index, ("Name", "Ready", "Status", "Restarts", "Node"))
-    rows = ((list(map(str, row.cells)), row.object) for row in table.rows or ())
-    return ((row[name], row[ready], row[status], row[restarts] != "0", row[node], part) for row, part in rows)
+    pick = itemgetter(*map(columns.index, ("Name", "Ready", "Status", "Restarts", "Node")))
+    return [_Line._make((*pick(row.cells), row.object)) for row in table.rows or ()]
 
 
-def _from(partial: _Object, node: str) -> Pod:
+def _as_if_ready(metadata: Manifest, node: str) -> Pod:
     status = {"conditions": [{"type": "Ready", "status": "True"}]}
-    metadata = msgspec.to_builtins(partial.metadata)
-    return Pod.from_manifest({"metadata": metadata, "spec": {"nodeName": node}, "status": status})
+    lasting = {key: value for key, value in metadata.items() if key != "deletionTimestamp"}
+    return Pod.from_manifest({"metadata": lasting, "spec": {"nodeName": node}, "status": status})
 
 
 async def _troubled(client: Client, namespace: str, groups: list[list[Pod]]) -> TabledPods:

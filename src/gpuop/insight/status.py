@@ -21,6 +21,7 @@ _SECONDS_TO_READ = 3.0
 _LEAST_SECONDS_FOR_USERS = 0.3
 _SMALL_CLUSTER = 100
 _SECONDS_BETWEEN_REPORTS = 1.0
+_STILL_COUNTING = "The GPUs in use are still being counted."
 
 
 async def read_status(client: Client, namespace: str, environment: Mapping[str, str], all_pods: bool) -> Manifest:
@@ -35,6 +36,10 @@ async def read_status(client: Client, namespace: str, environment: Mapping[str, 
 async def follow_status(
     client: Client, namespace: str, environment: Mapping[str, str], show: Callable[[Manifest], None]
 ) -> NoReturn:
+    # On a large cluster the watches take long to start.
+    look = await _Look.at(client, namespace, environment)
+    await look.view.glance()
+    show(look.report(_STILL_COUNTING))
     look = await _Look.at(client, namespace, environment)
     view, watches = look.view, asyncio.create_task(look.view.follow())
     watches.add_done_callback(lambda _: view.wake.set())
@@ -45,7 +50,7 @@ async def follow_status(
                 watches.result()
             view.wake.clear()
             view.note_refusals()
-            show(look.report("The GPUs in use are still being counted."))
+            show(look.report(_STILL_COUNTING))
             await asyncio.sleep(_SECONDS_BETWEEN_REPORTS)
             await view.wake.wait()
     finally:

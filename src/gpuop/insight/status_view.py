@@ -48,6 +48,9 @@ class StatusView(View):
         self._caches += (self.nodes, self.deployments)
         for cache in (self.nodes, self.deployments, self.users):
             cache.on_state = self.wake.set
+        # All the operands' pods in one piece could fill the memory.
+        for cache in self._caches:
+            cache.from_memory = cache is not self._pods
 
     async def glance(self) -> None:
         """Lists once, all but the users' pods."""
@@ -68,6 +71,7 @@ class StatusView(View):
 
     async def count_users(self, seconds: float | None) -> None:
         """`users.synced` says whether the time was enough."""
+        self.users.from_memory = seconds is not None
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._load(self.users)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Generic, TypeVar
 
 from gpuop.kube.backoff import backoff
-from gpuop.kube.client import Client, Object
+from gpuop.kube.client import FROM_MEMORY, Client, Object
 from gpuop.kube.decoding import WHOLE, Decoder
 from gpuop.kube.errors import ApiError, Unreachable
 from gpuop.kube.resources import Resource
@@ -50,6 +50,8 @@ class Cache(Generic[T]):
         self.error: ApiError | None = None
         self.on_state: Callable[[], None] = lambda: None
         """Runs when `is_served` or `error` changes."""
+        self.from_memory = False
+        """For a reader that writes nothing, and so can do with a list that is a moment old."""
         self._client, self._reduce, self._on_change = client, reduce, on_change
         self._namespace, self._optional = namespace, optional
         selectors = {"labelSelector": labels, "fieldSelector": f"metadata.name={name}" if name else fields}
@@ -121,7 +123,8 @@ class Cache(Generic[T]):
 
     async def _list(self) -> None:
         listed, version = dict[str, T](), 0
-        async for page in self._client.pages(self.resource, self._namespace, self.decoder, **self._selectors):
+        selectors = self._selectors | (FROM_MEMORY if self.from_memory else {})
+        async for page in self._client.pages(self.resource, self._namespace, self.decoder, **selectors):
             version = _version(page)
             listed |= {self._key(item): self._reduce(item) for item in page.pop("items")}
         went_back = version < self._version

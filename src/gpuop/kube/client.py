@@ -12,6 +12,8 @@ from gpuop.kube.decoding import Object as Object
 from gpuop.kube.errors import ApiError, Unreachable
 from gpuop.kube.resources import PODS, Resource
 
+FROM_MEMORY = {"resourceVersion": "0"}
+"""Such a list may be a moment old and comes in one piece. Any other may make etcd read every object for a selector."""
 _JSON = {"Accept": "application/json"}
 _PAGE = 100
 
