@@ -1,16 +1,19 @@
 """The guided run. Every figure in it is read from the cluster, and a step that does not hold fails it."""
 
+import subprocess
+import sys
 import time
 from collections import Counter
 from datetime import UTC, datetime
 from importlib.resources import files
 
+import yaml
 from rich.console import Console
 from rich.table import Table
 
 from gpuop.model import names
 from gpuop.model.names import Manifest
-from gpuop.model.yaml_text import load_documents
+from gpuop.model.yaml_output import dump_documents
 from gpuop.sandbox.admin import Admin, wait_for
 from gpuop.sandbox.errors import SandboxError
 from gpuop.sandbox.lifecycle import sandbox
@@ -21,6 +24,18 @@ _POLICY = "cluster-policy"
 _DRIVER = "nvidia-driver-daemonset"
 _BROKEN_NODE = "gpu-sles"
 _QUIET_SECONDS = 6
+_NEW_DRIVER = "595.99.02"
+# What feature discovery and the driver's container would have said, had they run.
+_MODELS = {"gpu-rhel": "Tesla-T4", "gpu-jammy": "NVIDIA-H100", "gpu-noble": "NVIDIA-H100", _BROKEN_NODE: "NVIDIA-L40S"}
+_DRIVER_LOG = "+ modprobe nvidia\nmodprobe: ERROR: could not insert 'nvidia': Key was rejected by service\n"
+_WORKLOAD = {
+    "kind": "Pod",
+    "metadata": {"name": "train", "namespace": "default"},
+    "spec": {
+        "nodeName": "gpu-noble",
+        "containers": [{"name": "main", "image": "train:1", "resources": {"limits": {names.WHOLE_GPU: 4}}}],
+    },
+}
 
 
 def run_demo(console: Console) -> None:
@@ -33,8 +48,13 @@ def run_demo(console: Console) -> None:
             demo.install()
             demo.show_drivers()
             demo.break_a_node()
+            demo.plan_an_upgrade()
             demo.edit_by_hand()
     console.print("Done, and the sandbox is gone. For one to play with: gpuop sandbox up", style="bold")
+
+
+def _manifests() -> list[Manifest]:
+    return list(yaml.safe_load_all(files("gpuop.sandbox").joinpath("demo.yaml").read_text()))
 
 
 class _Demo:
@@ -47,6 +67,15 @@ class _Demo:
 
     def _say(self, text: str) -> None:
         self._console.print(f"   {text}")
+
+    def _gpuop(self, *arguments: str, must_say: str) -> None:
+        directory, kubeconfig = self._admin.layout.directory, self._admin.layout.kubeconfig
+        self._console.print(f"\n$ gpuop {' '.join(arguments)}", style="bold")
+        command = [sys.executable, "-m", "gpuop", *arguments, f"--kubeconfig={kubeconfig}"]
+        done = subprocess.run(command, cwd=directory, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        self._console.print(done.stdout)
+        if must_say not in done.stdout:
+            raise SandboxError(f"gpuop {arguments[0]} should have said {must_say!r}")
 
     def _wait_for_policy(self, state: str, ready_nodes: int) -> Manifest:
         def reached() -> Manifest | None:
@@ -63,13 +92,16 @@ class _Demo:
     def install(self) -> None:
         self._step("2. One policy for an air-gapped cluster. Then the nodes join.")
         admin, trail = self._admin, operator_writes(self._admin)
-        for manifest in load_documents(files("gpuop.sandbox").joinpath("demo.yaml").read_bytes(), "demo.yaml"):
+        for manifest in _manifests():
             admin.create(manifest)
         for manifest in mixed_fleet():
+            if model := _MODELS.get(manifest["metadata"]["name"]):
+                manifest["metadata"]["labels"][names.GPU_PRODUCT] = model
             node = admin.create(manifest)
             info = node["status"]["nodeInfo"]
             self._say(f"{node['metadata']['name']:<10} joined: {info['osImage']}, {info['containerRuntimeVersion']}")
         self._wait_for_policy("ready", ready_nodes=4)
+        admin.create(_WORKLOAD)
         written = Counter(write.resource for write in trail.writes())
         labelled = len(admin.all("Node", f"{names.GPU_PRESENT}=true"))
         self._say(f"audit log: {written.total()} writes so far, {written['nodes']} of them for {labelled} GPU nodes")
@@ -86,13 +118,15 @@ class _Demo:
     def break_a_node(self) -> None:
         self._step(f"4. The driver on {_BROKEN_NODE} breaks. The operator says so once, then is silent.")
         admin, reported = self._admin, operator_writes(self._admin)
+        admin.set_log(_BROKEN_NODE, "nvidia-driver-ctr", _DRIVER_LOG)
         admin.set_fault(_BROKEN_NODE, "crashing", _DRIVER)
-        for problem in self._wait_for_policy("notReady", ready_nodes=3)["problems"]:
-            self._say(f"{', '.join(problem.get('nodes', ()))}: {problem['cause']}\n   {problem['cure']}")
+        self._wait_for_policy("notReady", ready_nodes=3)
         wait_for(lambda: sum(write.resource == "events" for write in reported.writes()) >= 2, "its events")
 
         trail, began, heartbeats = operator_writes(admin), time.monotonic(), 0
-        while time.monotonic() - began < _QUIET_SECONDS:
+        self._gpuop("status", must_say=f"on {_BROKEN_NODE}")
+        self._gpuop("doctor", must_say="Secure Boot")
+        while not heartbeats or time.monotonic() - began < _QUIET_SECONDS:
             for node in admin.all("Node"):
                 now = datetime.now(UTC).strftime(names.TIME_FORMAT)
                 beat = [{"op": "add", "path": "/status/conditions/0/lastHeartbeatTime", "value": now}]
@@ -109,8 +143,15 @@ class _Demo:
         self._say(f"{_BROKEN_NODE} is mended")
         self._wait_for_policy("ready", ready_nodes=4)
 
+    def plan_an_upgrade(self) -> None:
+        self._step(f"5. What would driver {_NEW_DRIVER} cost? Nothing is applied.")
+        policy = _manifests()[-1]
+        policy["spec"]["driver"]["version"] = _NEW_DRIVER
+        (self._admin.layout.directory / "new-driver.yaml").write_text(dump_documents([policy]))
+        self._gpuop("plan", "-f", "new-driver.yaml", must_say="default/train")
+
     def edit_by_hand(self) -> None:
-        self._step("5. Someone edits a DaemonSet's image by hand.")
+        self._step("6. Someone edits a DaemonSet's image by hand.")
         admin, name = self._admin, f"{_DRIVER}-rhel8-crio"
 
         def image_of(daemonset: Manifest | None) -> str:

@@ -42,6 +42,11 @@ spec:
   driver:
     repository: registry.example/nvidia
     version: 595.91.07
+    upgradePolicy:
+      autoUpgrade: true
+      maxParallelUpgrades: 2
+      maxUnavailable: 2
+      podDeletion: {force: true}
     manager:
       repository: registry.example/nvidia
     repoConfig:
