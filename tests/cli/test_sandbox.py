@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -8,7 +9,8 @@ import pytest
 
 from gpuop.sandbox import tools
 from gpuop.sandbox.admin import wait_for
-from tests.helpers import gpuop
+from gpuop.sandbox.errors import SandboxError
+from tests.helpers import ROOT, gpuop
 
 
 def processes_using(directory):
@@ -66,6 +68,14 @@ def test_a_failed_start_says_why_and_leaves_no_process(tmp_path):
     assert "kube-apiserver exited with 3:\nout of luck" in done.stderr
 
 
+def test_a_mistyped_version_is_named_before_anything_is_installed(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("GPUOP_SANDBOX_KUBERNETES", "v1.33")
+    with pytest.raises(SandboxError, match="write a version such as"):
+        tools.install()
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_directory_with_other_files_is_neither_used_nor_removed(tmp_path):
     (tmp_path / "thesis.txt").touch()
     assert "holds other files" in gpuop("sandbox", "up", "--dir", tmp_path).stderr
@@ -79,3 +89,9 @@ def test_the_demo_runs_to_its_end():
     assert done.returncode == 0, done.stderr
     for line in ("policy ready: 4 of 4", "595.91.07-sles15.6", "audit log: 0 writes", "back to registry.example"):
         assert line in done.stdout
+
+    def lines_of(text):
+        return re.sub(r"sles15\.6-\w{5}", "POD", text).splitlines()
+
+    (shown,) = re.findall(r"```console\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert [line for line in lines_of(shown) if line not in lines_of(done.stdout) and line != "  [...]"] == []

@@ -8,7 +8,6 @@ import yaml
 from gpuop.sandbox.admin import wait_for
 from tests.chart.helm import CHART
 from tests.chart.promtool import promtool
-from tests.cluster.test_process import fetch
 from tests.helpers import node
 
 pytestmark = pytest.mark.long
@@ -16,17 +15,12 @@ pytestmark = pytest.mark.long
 RULES = CHART / "files/alerts.yaml"
 
 
-def scraped(operator):
-    lines = fetch(operator, "metrics", "/metrics").splitlines()
-    return dict(line.rsplit(" ", 1) for line in lines if line.startswith("gpu_operator_"))
-
-
 def assert_fires(samples, directory, *alerts):
     """If things stayed so for half an hour."""
     expected = [{"labels": "{" + labels + "}", "value": 1} for labels in alerts]
     firing = 'sum by (alertname, node) (ALERTS{alertstate="firing"})'
     case = {
-        "input_series": [{"series": series, "values": f"{value}x30"} for series, value in samples.items()],
+        "input_series": [{"series": series, "values": f"{value:f}x30"} for series, value in samples.items()],
         "promql_expr_test": [{"expr": firing, "eval_time": "30m", "exp_samples": expected}],
     }
     (directory / "case.yaml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [case]}))
@@ -36,17 +30,17 @@ def assert_fires(samples, directory, *alerts):
 def test_a_halted_upgrade_and_an_unhealthy_gpu_raise_their_alerts(cluster, tmp_path):
     upgrades = {"autoUpgrade": True, "maxParallelUpgrades": 1}
     operator = cluster.install({"driver": {"version": "1.0", "upgradePolicy": upgrades}}, [node("a"), node("b")])
-    assert_fires(scraped(operator), tmp_path)
+    assert_fires(operator.metrics(), tmp_path)
 
     cluster.set_spec({"driver": {"version": "crashing", "upgradePolicy": upgrades}})
     status = cluster.wait_for_status(reasons=["UpgradeFailed", "UpgradeHalted", "Upgrading"])
     nodes = {each["reason"]: each.get("nodes") for each in status["problems"]}
     (failed,), (in_line,) = nodes["UpgradeFailed"], nodes["Upgrading"]
-    cluster.patch("Node", in_line, {"status": {"allocatable": {"nvidia.com/gpu": "7"}}}, "status")
+    cluster.set_offers(in_line, "nvidia.com/gpu=7/8")
     unhealthy = f'gpu_operator_node_gpus_unhealthy{{node="{in_line}"}}'
-    wait_for(lambda: scraped(operator).get(unhealthy) == "1.0", "the unhealthy GPU")
+    wait_for(lambda: operator.metrics().get(unhealthy) == 1, "the unhealthy GPU")
     assert_fires(
-        samples := scraped(operator),
+        samples := operator.metrics(),
         tmp_path,
         'alertname="GpuDriverUpgradeHalted"',
         f'alertname="GpuNodeNotReady", node="{failed}"',

@@ -10,6 +10,7 @@ from gpuop.insight import pod_table, status_view
 from gpuop.insight.status import read_status
 from gpuop.kube.client import Client
 from gpuop.sandbox.admin import wait_for
+from gpuop.sandbox.nodes import OFFERS
 from tests.cluster.harness import POLICY
 from tests.cluster.reader import reader
 from tests.helpers import DRIVER, gpuop, node
@@ -55,7 +56,7 @@ def test_status_of_a_mixed_cluster_in_trouble(cluster, monkeypatch):
     assert (done.returncode, "The cluster has no ClusterPolicy." in done.stdout) == (1, True)
 
     nodes = [
-        node("a", labels=SHARED_T4),
+        node("a", labels=SHARED_T4, annotations={OFFERS: "nvidia.com/gpu=4/8"}),
         node("b", "rhel", "9.4", runtime="cri-o://1.31.2"),
         node("c", "rhel", "9.4", runtime="cri-o://1.31.2"),
         node("out", labels={"nvidia.com/gpu.deploy.operands": "false"}),
@@ -63,8 +64,7 @@ def test_status_of_a_mixed_cluster_in_trouble(cluster, monkeypatch):
     ]
     operator = cluster.install({"driver": {"version": "580.1"}}, nodes)
     cluster.create(user_pod("train", "a", 3))
-    wait_for(lambda: cluster.get("Node", "a")["status"]["capacity"].get("nvidia.com/gpu") == "8", "the GPUs")
-    cluster.patch("Node", "a", {"status": {"allocatable": {"nvidia.com/gpu": "4"}}}, "status")
+    wait_for(lambda: cluster.get("Node", "a")["status"]["allocatable"].get("nvidia.com/gpu") == "4", "the GPUs")
     done = gpuop("status", user)
     rows = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert (done.returncode, rows[0]) == (0, "Policy cluster-policy: ready, 3 of 3 GPU nodes ready")

@@ -15,7 +15,7 @@ def adopt(
     release: Annotated[str, typer.Option(help="The name that gpuop's Helm release will have.")] = "gpuop",
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Take the steps, instead of only showing them.")] = False,
 ) -> None:
-    """Take the cluster over from NVIDIA's GPU Operator, with no driver pod restarted.
+    """Take over from NVIDIA's GPU Operator, restarting no driver.
 
     \b
     Examples:

@@ -11,7 +11,7 @@ class Shell(StrEnum):
 
 
 def completion(shell: Shell) -> None:
-    """Print the script that makes a shell complete commands and flags.
+    """Print the completion script for bash, zsh or fish.
 
     \b
     Examples:

@@ -2,7 +2,7 @@ from gpuop.cli.sandbox import sandbox_errors
 
 
 def demo() -> None:
-    """Watch the operator set up a mixed, air-gapped cluster in a sandbox.
+    """Watch it set up a mixed, air-gapped cluster in a sandbox.
 
     \b
     Examples:

@@ -15,9 +15,7 @@ from gpuop.model.problems import BadInput
 
 
 def must_gather(
-    file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="Default: gpuop-must-gather-TIME.tar.gz")
-    ] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="Default: gpuop-must-gather-TIME.tar.gz")] = None,
     nodes: Annotated[
         list[str] | None, typer.Option("--node", metavar="NAME", help="Take this node's pods and logs; repeatable.")
     ] = None,

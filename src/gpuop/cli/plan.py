@@ -16,7 +16,7 @@ def plan(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Show what a change would do to the cluster, and what it would cost.
+    """Show what a change would do, and what it would cost.
 
     It only reads. Exit 1 means that the change would meet a problem, or a pod that blocks a drain.
 

@@ -17,7 +17,7 @@ def render(
     namespace: Namespace = DEFAULT_NAMESPACE,
     show_nodes: Annotated[bool, typer.Option("--show-nodes", help="Add each Node as it would be labelled.")] = False,
 ) -> None:
-    """Print the objects that the operator would create, with no cluster.
+    """Print the operator's objects, with no cluster.
 
     \b
     Examples:

@@ -26,7 +26,7 @@ def status(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Show the policy, its pools, the GPUs, any upgrade and the problems.
+    """Show the policy, pools, GPUs, any upgrade and the problems.
 
     It changes nothing. Exit 1 unless the policy is ready.
 

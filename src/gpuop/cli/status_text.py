@@ -83,8 +83,8 @@ def _problems(report: Manifest) -> Iterator[str]:
         yield from wrapped(f"{'Problem' if each['severity'] == 'error' else 'Warning'}{where}:", rest="    ")
         yield from wrapped(each["cause"], "  ")
         yield from wrapped(each["cure"], "  ")
-    if more:
-        yield f"There are {more} more. For causes and cures: gpuop doctor"
+    if problems:
+        yield f"{more} more not shown. " * bool(more) + "For evidence, causes and cures: gpuop doctor"
 
 
 def _known(count: int | None) -> object:

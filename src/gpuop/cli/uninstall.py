@@ -22,7 +22,9 @@ def uninstall(
     delete_crds: Annotated[bool, typer.Option("--delete-crds", help="Delete the CRDs too.")] = False,
     timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for pods to end, before going on.")] = 90,
 ) -> None:
-    """Remove the operator, its policy, its objects, and its labels, annotations and cordons on nodes.
+    """Remove gpuop from a cluster.
+
+    That is the operator, its policy, its objects, and its labels, annotations and cordons on nodes.
 
     \b
     Examples:

@@ -49,8 +49,8 @@ class StatusView(View):
         for cache in (self.nodes, self.deployments, self.users):
             cache.on_state = self.wake.set
         # All the operands' pods in one piece could fill the memory.
-        for cache in self._caches:
-            cache.from_memory = cache is not self._pods
+        for each in self._caches:
+            each.from_memory = each is not self._pods
 
     async def glance(self) -> None:
         """Lists once, all but the users' pods."""
