@@ -19,9 +19,10 @@ _NAMES = ("nvidia-driver-ctr", "k8s-driver-manager", "nvidia-device-plugin", "to
 
 
 def mutate_text(data, random):
-    """Puts in a word that parsers trip over, or a long run of one character."""
+    """Puts in a word that parsers trip over, or a long run of a few characters."""
     at = random.choice((len(data), random.randint(0, len(data))))
-    long_run = random.choice((data[at - 1 : at], b" ", b"9")) * random.choice((400, 5000, 60_000))
+    unit = random.choice((data[max(0, at - random.randint(1, 12)) : at] or b"a", b" ", b"9"))
+    long_run = unit * (random.choice((400, 5000, 60_000)) // len(unit))
     return data[:at] + (long_run if random.random() < 0.03 else random.choice(WORDS).encode()) + data[at:]
 
 

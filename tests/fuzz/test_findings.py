@@ -33,6 +33,7 @@ def test_a_file_means_what_it_means_to_other_readers(raw, value):
     [
         (b"a: 1\nb: !%c0%80 c", "in:2: a tag's % escapes are not UTF-8"),
         (b"a: 1\rb: 2\rc: \x1b\r", "in:3: a control character"),
+        (b"```yaml\na: 1\n```\n", "in:1: a Markdown fence"),
         (b"a: 1\rb: c: d\re: 3\r", "in:2: not valid YAML"),
     ],
 )

@@ -1,5 +1,6 @@
 """The Helm values: every field of a policy's spec, and the keys below, which only the chart reads."""
 
+from functools import cache
 from typing import Literal
 
 from pydantic import Field
@@ -134,8 +135,9 @@ class _ChartOnly(Block):
     platform: _Platform = _Platform()
 
 
+@cache
 def values_schema() -> Manifest:
-    """For Helm's values.schema.json."""
+    """For Helm's values.schema.json. Shared: do not change it."""
     schema = _json_schema(_merged(structural_schema(PolicySpec), structural_schema(_ChartOnly)), "")
     schema["properties"]["extraObjects"] = {"type": ["array", "null"], "items": {"type": ["object", "string"]}}
     schema["patternProperties"] = {ANCHOR_HOLDERS: {}, f"^({'|'.join(HELM_HEADERS)})$": {"type": "null"}}

@@ -86,6 +86,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
         return f"{source}:{len(lines)}: the file ends too early ({error.context or error.problem})"
     if "\t" in lines[line][: len(lines[line]) - len(lines[line].lstrip())]:
         return f"{source}:{line + 1}: a tab cannot indent YAML; use spaces"
+    if lines[line].lstrip().startswith("```"):
+        return f"{source}:{line + 1}: a Markdown fence is not YAML; remove this line"
     if line == len(lines) - 1 and "end of stream" in (error.problem or ""):
         return f"{source}:{len(lines)}: the file ends too early ({error.context})"
     return f"{source}:{line + 1}: not valid YAML: {error.problem}" + (f" ({error.context})" if error.context else "")
