@@ -1,3 +1,7 @@
+import sys
+
+from gpuop.cli.options import Format
+from gpuop.cli.status import _Screen
 from gpuop.cli.status_text import status_lines
 from gpuop.decide.gpu_stock import gpus_taken, offers_of, stock
 
@@ -57,3 +61,18 @@ def test_a_large_and_varied_cluster_fits_80_columns():
     } <= set(rows)
     assert rows[-1].startswith("26 more not shown")
     assert [names[0], "driver", "ContainerCrashing"] in [line.split() for line in by_node]
+
+
+def test_a_watch_on_a_small_terminal_shows_the_warning_and_the_broken_node(capsys, monkeypatch):
+    row = {"os": "rhel9", "driver": "1", "inUse": 0, "offered": 8, "unhealthy": 0, "problem": "", "cordoned": False}
+    nodes = [row | {"name": f"n{number:02}", "stage": "driver" if number == 50 else "ready"} for number in range(60)]
+    report = {"policy": "p", "state": "notReady", "gpuNodes": None, "upgrade": None, "problems": [], "problemCount": 0}
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("LINES", "8")
+    screen = _Screen(Format.TEXT)
+    for _ in range(2):
+        screen.update(report | {"nodes": nodes, "notes": ["This may be out of date"]})
+    lines = capsys.readouterr().out.splitlines()
+    assert (len(lines), lines[1], lines[4].split()[0]) == (7, "This may be out of date", "n50")
+    assert "58 more lines do not fit" in lines[-1]

@@ -67,6 +67,11 @@ def status(
     raise typer.Exit(report["state"] != "ready" or any(each["severity"] == "error" for each in report["problems"]))
 
 
+def _is_uneventful(node: Manifest) -> bool:
+    """Such nodes go last, where a screen may have no room for them."""
+    return node["stage"] in ("ready", "opted out", "upgrade: in line") and not node["unhealthy"]
+
+
 class _Screen:
     """A terminal is drawn over. Anything else gets one report after the other, and JSON a line each."""
 
@@ -75,13 +80,16 @@ class _Screen:
         self._last: list[str] = []
 
     def update(self, report: Manifest) -> None:
+        is_drawn = self._output == Format.TEXT and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+        if is_drawn and "nodes" in report:
+            report = report | {"nodes": sorted(report["nodes"], key=_is_uneventful)}
         lines = [json.dumps(report)] if self._output == Format.JSON else status_lines(report)
         if lines == self._last:
             return
         self._last, stamp = lines, f"As of {time.strftime('%H:%M:%S')}"
         if self._output == Format.JSON:
             show(lines)
-        elif sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+        elif is_drawn:
             room = max(1, shutil.get_terminal_size().lines - 2)
             more = f". {len(lines) - room} more lines do not fit" * (len(lines) > room)
             sys.stdout.write(_CLEAR_SCREEN)

@@ -15,7 +15,8 @@ def status_lines(report: Manifest) -> list[str]:
     nodes = report.get("nodes")
     middle = [_pools(report["pools"]), _gpus(report["gpus"])] if nodes is None else [_nodes(nodes)]
     notes = [line for note in report["notes"] for line in wrapped(note)]
-    sections = [list(_headline(report)), *middle, list(_problems(report)), notes]
+    # The notes come early, since a watch shows only what fits the screen.
+    sections = [[*_headline(report), *notes], *middle, list(_problems(report))]
     return [line for section in sections if section for line in ("", *section)][1:]
 
 

@@ -62,7 +62,7 @@ class Gathering:
         self._progress("Reading the resources, nodes and events")
         await self._read_resources(namespace)
         self._progress("Running status and the doctor")
-        status = await self._read("the status", read_status(client, self._namespace, environment, all_pods=True))
+        status = await self._read("the status", read_status(client, self._namespace, environment, all_pods=False))
         doctor = await self._read("the doctor's report", self._examine(environment))
         nodes = list(self._scope.nodes) or _telling_nodes(status, doctor, self._scope.most_nodes)
         self._progress("Reading the pods and their logs")
