@@ -73,6 +73,16 @@ def _stage(now: Snapshot) -> Stage:
     return Stage.TO_PULL if now.pull is None else Stage.CANNOT_PULL if now.pull_has_failed else Stage.PULLING
 
 
+@dataclass(frozen=True, slots=True)
+class _Needs:
+    """Of a unit's members that are in line."""
+
+    room: int
+    """So many of them are still available."""
+    are_pulled: bool
+    pulls: set[str]
+
+
 @dataclass
 class Turns:
     pull: set[str] = field(default_factory=set)
@@ -109,6 +119,8 @@ class Roster:
         self._stuck: dict[str, set[str]] = {}
         self._ahead: dict[str, set[str]] = {}
         """By unit, like the three above. These have begun to pull, or are cordoned anyway."""
+        self._needs: dict[str, _Needs] = {}
+        """Kept until a member changes, since every change of any node brings a new look at the head of the line."""
 
     def __len__(self) -> int:
         return len(self._standings)
@@ -143,6 +155,7 @@ class Roster:
         stays = self._indexes(standing) if standing and before and standing.unit == before.unit else []
         if before:
             del self._standings[name]
+            self._needs.pop(before.unit, None)
             self.counts[before.stage] -= 1
             self._unavailable -= before.unavailable
             for index in (each for each in self._indexes(before) if not any(each is other for other in stays)):
@@ -151,6 +164,7 @@ class Roster:
                     del index[before.unit]
         if standing:
             self._standings[name] = standing
+            self._needs.pop(standing.unit, None)
             self.counts[standing.stage] += 1
             self._unavailable += standing.unavailable
             for index in self._indexes(standing):
@@ -176,6 +190,8 @@ class Roster:
         elif policy.auto_upgrade:
             self._admit(policy, turns)
         for unit, members in self._active.items():
+            if unit in members and not self._standings[unit].bars_its_group:
+                continue  # A node on its own waits for no other.
             busy = {name for name in members if self._standings[name].stage == Stage.ACTIVE}
             joining = self._in_line.get(unit, set()) & turns.start
             busy |= joining
@@ -198,27 +214,35 @@ class Roster:
                 break
             if unit in self._stuck:
                 continue
-            members = self._in_line[unit]
-            standings = [self._standings[name] for name in members]
-            needed = sum(not each.unavailable for each in standings)
+            members, needs = self._in_line[unit], self._needs_of(unit)
+            needed, is_ready = needs.room, needs.are_pulled
             if needed and len(members) + len(self._active.get(unit, ())) > most:
                 turns.problems.append(_too_large(unit, len(members), most))
                 if most:
                     continue
                 break
-            is_ready = all(each.stage == Stage.PULLED for each in standings)
             if is_ready and (not needed or needed <= room) and (slots > 0 or unit in self._active):
                 turns.start |= members
                 room, slots = room - needed, slots - (unit not in self._active)
             elif is_ready and slots == parallel:
                 turns.problems.append(_NO_ROOM)
-            elif self.counts[Stage.CANNOT_PULL] < _MOST_FAILED_PULLS:
-                turns.pull |= {name for name in members if self._standings[name].stage == Stage.TO_PULL}
+            elif needs.pulls and self.counts[Stage.CANNOT_PULL] < _MOST_FAILED_PULLS:
+                turns.pull |= needs.pulls
             lookahead -= 1
+
+    def _needs_of(self, unit: str) -> _Needs:
+        if unit not in self._needs:
+            standings = {name: self._standings[name] for name in self._in_line[unit]}
+            self._needs[unit] = _Needs(
+                room=sum(not each.unavailable for each in standings.values()),
+                are_pulled=all(each.stage == Stage.PULLED for each in standings.values()),
+                pulls={name for name, each in standings.items() if each.stage == Stage.TO_PULL},
+            )
+        return self._needs[unit]
 
     def _next_units(self) -> Iterator[str]:
         def urgency(unit: str) -> tuple[bool, bool]:
-            return unit not in self._active, not all(self._standings[name].unavailable for name in self._in_line[unit])
+            return unit not in self._active, self._needs_of(unit).room > 0
 
         first = self._ahead.keys() | {unit for unit in self._active if unit in self._in_line}
         yield from sorted(sorted(first), key=urgency)
