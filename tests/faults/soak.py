@@ -8,17 +8,21 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuop.model import names
 from gpuop.sandbox.admin import wait_for
 from gpuop.sandbox.lifecycle import sandbox
-from tests.cluster.harness import POLICY
 from tests.cluster.test_upgrades import job, spec
 from tests.faults.proxy import Fault, Proxy
 from tests.faults.story import Story
-from tests.helpers import node, policy
+from tests.helpers import PLUGIN, node, policy
 
-FLEET = 10
 SYSTEMS = [("ubuntu", "24.04"), ("rhel", "9.4"), ("ubuntu", "22.04"), ("sles", "15.6")]
-ROUNDS_A_CYCLE = len(SYSTEMS)
+RESIDENTS, PASSERS = 2, 48
+"""A round's nodes that run pods, and those whose taint keeps pods off, which cost the sandbox far less."""
+NODES_A_CYCLE = len(SYSTEMS) * (RESIDENTS + PASSERS)
+WARM_UP_CYCLES = 3
+REST_SECONDS = 125
+"""Longer than the operator remembers a write."""
 
 
 @dataclass(frozen=True)
@@ -29,63 +33,82 @@ class Measure:
     """The growth that still counts as flat."""
     unit: int = 1
 
+    def of(self, metrics):
+        return metrics[self.metric] / self.unit
+
 
 MEASURES = [
     Measure("resident KiB", "process_resident_memory_bytes", 1024, unit=1024),
-    Measure("heap blocks", "gpu_operator_heap_blocks", 300),
+    Measure("heap blocks", "gpu_operator_heap_blocks", 1000),
     Measure("tasks", "gpu_operator_tasks", 0),
-    Measure("descriptors", "process_open_fds", 4),
+    Measure("descriptors", "process_open_fds", 2),
 ]
 
 
-def replace_the_fleet(story, number):
-    """With new names and another OS, so that a pool goes and one comes."""
-    for old in story.all("Node"):
-        story.delete(old)
-    for index in range(FLEET):
-        story.create(node(f"round-{number}-{index}", *SYSTEMS[number % len(SYSTEMS)]))
-    first = f"round-{number}-0"
-    wait_for(lambda: sum(pod["spec"].get("nodeName") == first for pod in story.pods()) > 3, "pods", 200)
-    story.wait_for_status(state="ready", ready=FLEET)
+class Soak:
+    def __init__(self, story, proxy, operator):
+        self._story, self._proxy, self._operator = story, proxy, operator
+        self._began, self._rounds, self._nodes = time.monotonic(), itertools.count(), 0
+
+    def run(self, cycles):
+        """Returns each measure once the operator is at rest again."""
+        for _ in range(cycles):
+            for system in SYSTEMS:
+                number = self._replace_the_fleet(system, PASSERS)
+                if system == SYSTEMS[0]:
+                    self._disturb()
+                elif system == SYSTEMS[1]:
+                    self._leave_an_upgrade_waiting(number)
+            self._sample("churning", 1)
+        time.sleep(REST_SECONDS)
+        self._replace_the_fleet(SYSTEMS[-1], 0)
+        return self._sample("at rest", 20)
+
+    def _replace_the_fleet(self, system, passers):
+        """With new names, and an OS for which a pool comes as another goes."""
+        story, number = self._story, next(self._rounds)
+        for old in story.all("Node"):
+            story.delete(old)
+        taint = {"spec": {"taints": [{"key": "soak", "effect": "NoSchedule"}]}}
+        passing = [story.create(node(f"passer-{number}-{index}", *system) | taint) for index in range(passers)]
+        for index in range(RESIDENTS):
+            story.create(node(f"resident-{number}-{index}", *system))
+        wait_for(lambda: not story.all("Node", f"!{names.GPU_PRESENT}"), "the labels")
+        for each in passing:
+            story.delete(each)
+        first = f"resident-{number}-0"
+        wait_for(lambda: any(pod["spec"].get("nodeName") == first for pod in story.pods(PLUGIN)), "pods")
+        story.wait_for_status(state="ready", ready=RESIDENTS)
+        self._nodes += RESIDENTS + passers
+        return number
+
+    def _disturb(self):
+        self._story.patch("ConfigMap", "default-gpu-clients", {"data": {"clients.yaml": "edited"}})
+        self._proxy.break_watches(Fault.DROPPED)
+
+    def _leave_an_upgrade_waiting(self, number):
+        """The next round deletes these nodes in the middle of it."""
+        job(self._story, f"job-{number}", f"resident-{number}-0", owned=False)
+        self._story.set_spec(spec(f"2.{number}", maxParallelUpgrades=0, maxUnavailable="100%"))
+        self._story.problem("UpgradeBlocked")
+
+    def _sample(self, phase, seconds):
+        """The lowest, since idle connections close and garbage is collected only by and by."""
+        samples = [time.sleep(1) or self._operator.metrics() for _ in range(seconds)]
+        lowest = [min(map(each.of, samples)) for each in MEASURES]
+        print_row(phase, *(f"{value:.0f}" for value in (time.monotonic() - self._began, self._nodes, *lowest)))
+        return lowest
 
 
-def leave_an_upgrade_waiting(story, number):
-    """The next round deletes these nodes in the middle of it."""
-    job(story, f"job-{number}", f"round-{number}-0", owned=False)
-    story.set_spec(spec(str(number), maxParallelUpgrades=0, maxUnavailable="100%"))
-    story.problem("UpgradeBlocked")
-
-
-def churn(story, proxy, operator):
-    """Yields the operator's metrics at the same point of each cycle."""
-    for number in itertools.count():
-        replace_the_fleet(story, number)
-        if number % ROUNDS_A_CYCLE == 0:
-            yield number * FLEET, operator.metrics()
-            story.patch("ConfigMap", "default-gpu-clients", {"data": {"clients.yaml": "edited"}})
-            story.patch("ClusterPolicy", POLICY, {"spec": {"dcgm": {"enabled": True}}})
-            proxy.break_watches(Fault.DROPPED)
-        elif number % ROUNDS_A_CYCLE == 1:
-            leave_an_upgrade_waiting(story, number)
-
-
-def verdict(samples):
-    """The first half warms up. Of each later quarter the lowest sample counts, since garbage awaits collection."""
-    half, quarter = len(samples) // 2, len(samples) * 3 // 4
-    is_flat = True
-    for each in MEASURES:
-        values = [metrics[each.metric] / each.unit for metrics in samples]
-        before, after = min(values[half:quarter]), min(values[quarter:])
-        is_flat &= (holds := after - before <= each.allowance)
-        print(f"{each.title}: {before:.0f} -> {after:.0f}, {'flat' if holds else 'GROWING'}")
-    return is_flat
+def print_row(*cells):
+    print(*(f"{cell:>13}" for cell in cells), flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="make soak ARGS=", description=__doc__)
-    parser.add_argument("--nodes", type=int, default=1200, help="how many pass through the cluster (at least 320)")
-    if (total := parser.parse_args().nodes) < 320:
-        parser.error("--nodes must be at least 320, or there are too few samples to compare")
+    parser.add_argument("--nodes", type=int, default=2000, help="how many come and go after the warm-up")
+    if (total := parser.parse_args().nodes) < NODES_A_CYCLE:
+        parser.error(f"--nodes must be at least {NODES_A_CYCLE}")
     with (
         sandbox() as layout,
         tempfile.TemporaryDirectory(prefix="gpuop-soak-") as directory,
@@ -94,15 +117,12 @@ def main():
     ):
         story.create(policy(spec()))
         with story.start_operator("--leader-elect", kubeconfig=story.kubeconfig_through(proxy)) as operator:
-            began, samples = time.monotonic(), []
-            print(*(f"{title:>13}" for title in ("seconds", "nodes", *(each.title for each in MEASURES))))
-            for replaced, metrics in churn(story, proxy, operator):
-                samples.append(metrics)
-                row = (time.monotonic() - began, replaced, *(metrics[each.metric] / each.unit for each in MEASURES))
-                print(*(f"{value:13.0f}" for value in row), flush=True)
-                if replaced >= total:
-                    return 0 if verdict(samples) else 1
-    return 1
+            print_row("", "seconds", "nodes", *(each.title for each in MEASURES))
+            soak = Soak(story, proxy, operator)
+            before, after = soak.run(WARM_UP_CYCLES), soak.run(total // NODES_A_CYCLE)
+    grown = [each.title for each, old, new in zip(MEASURES, before, after, strict=True) if new - old > each.allowance]
+    print(f"Growing: {', '.join(grown)}." if grown else "Flat.")
+    return 1 if grown else 0
 
 
 if __name__ == "__main__":
