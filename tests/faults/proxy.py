@@ -95,7 +95,8 @@ class Proxy(Server):
         self.break_watches(Fault.DROPPED)
 
     def blind_to(self, path):
-        self.rule = lambda request: Fault.DROPPED if request.is_watch and request.path.endswith(path) else None
+        """Only a plain read gets through. A write's answer would tell of the change, too."""
+        self.rule = lambda each: Fault.DROPPED if path in each.path and (each.is_watch or each.is_write) else None
         self.break_watches(Fault.DROPPED, path)
 
     def hits(self, fault):

@@ -55,6 +55,8 @@ class Upgrader:
             self._picture.observe(name)
             self._on_change()
         self._tenants.follow(name, waits_for_pods)
+        if name not in self._view.nodes.items:
+            self._done.pop(name, None)
         if not step.evict:
             self._refused.pop(name, None)
         if not step.write and not step.delete:

@@ -178,7 +178,7 @@ class View:
     def _on_foreign_pod(self, _: str, before: str | None, after: str | None) -> None:
         for node, change in ((before, -1), (after, 1)):
             if node:
-                self.foreign_drivers[node] += change
+                _count(self.foreign_drivers, node, change)
                 self._on_node(node)
 
     def _on_config_map(self, name: str, *_: object) -> None:
@@ -198,9 +198,16 @@ class View:
             self._pod_names[after.node].add(name)
         for pod, change in ((before, -1), (after, 1)):
             if pod and pod.versions and pod.state == PodState.READY:
-                self.running_versions[pod.versions] += change
+                _count(self.running_versions, pod.versions, change)
         self._changed.pods_on.update(pod.node for pod in (before, after) if pod)
         self.wake.set()
+
+
+def _count(counts: Counter[str], key: str, change: int) -> None:
+    """Keeps no zero, which would stay for every node that has come and gone."""
+    counts[key] += change
+    if not counts[key]:
+        del counts[key]
 
 
 def _look_again(cache: Cache[Any], *_: object) -> None:
