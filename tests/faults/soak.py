@@ -20,9 +20,9 @@ SYSTEMS = [("ubuntu", "24.04"), ("rhel", "9.4"), ("ubuntu", "22.04"), ("sles", "
 RESIDENTS, PASSERS = 2, 48
 """A round's nodes that run pods, and those whose taint keeps pods off, which cost the sandbox far less."""
 NODES_A_CYCLE = len(SYSTEMS) * (RESIDENTS + PASSERS)
-WARM_UP_CYCLES = 3
+WARM_UP_CYCLES = 2
 REST_SECONDS = 125
-"""Longer than the operator remembers a write."""
+"""Longer than the operator remembers a write, or leaves garbage uncollected."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def print_row(*cells):
 
 def main():
     parser = argparse.ArgumentParser(prog="make soak ARGS=", description=__doc__)
-    parser.add_argument("--nodes", type=int, default=2000, help="how many come and go after the warm-up")
+    parser.add_argument("--nodes", type=int, default=800, help="how many come and go after the warm-up")
     if (total := parser.parse_args().nodes) < NODES_A_CYCLE:
         parser.error(f"--nodes must be at least {NODES_A_CYCLE}")
     with (

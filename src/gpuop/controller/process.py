@@ -1,6 +1,7 @@
 """The operator as a process: its endpoints, its Lease and its signals."""
 
 import asyncio
+import gc
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -22,6 +23,8 @@ from gpuop.kube.resources import NAMESPACES
 from gpuop.logs import log
 from gpuop.model import names
 
+_COLLECT_SECONDS = 120
+
 
 class CannotStart(Exception):
     pass
@@ -40,7 +43,7 @@ async def run(settings: Settings) -> int:
     async with connect() as client, connect() as lease_client:
         lease = Lease(lease_client, settings.namespace, names.LEASE)
         try:
-            await _until_first_ends(stop.wait(), _serve(client, lease, settings))
+            await _until_first_ends(stop.wait(), _collect_garbage(), _serve(client, lease, settings))
         except (ApiError, CannotListen, CannotStart, LeadershipLost) as error:
             log.error(str(error))
             return 1
@@ -75,6 +78,13 @@ async def _serve(client: Client, lease: Lease, settings: Settings) -> None:
     await lease.acquire()
     standing_by = False
     await _until_first_ends(lease.keep(), operate(client, view, settings, metrics))
+
+
+async def _collect_garbage() -> None:
+    """Python goes by counts of objects, so the cycles that hold dead connections' buffers would pile up."""
+    while True:
+        await asyncio.sleep(_COLLECT_SECONDS)
+        gc.collect()
 
 
 def _show_leaks(registry: CollectorRegistry) -> None:
