@@ -66,7 +66,7 @@ def said(case):
 
 def follow(cluster, *arguments):
     """Pastes the commands that the text shows into a shell, which knows no cluster."""
-    lines = doctor(cluster, *arguments).stdout.splitlines()
+    lines = doctor(cluster, *arguments).stdout.partition("Could not see:")[0].splitlines()
     script = "\n".join(line for line in lines if line.startswith("    ") and not line.startswith(" " * 8))
     assert "kubectl" in script
     assert script.count("kubectl") == script.count(f"--kubeconfig={cluster.layout.kubeconfig}")
@@ -297,6 +297,11 @@ def test_sharing_configs_and_the_pods_that_ask_for_the_wrong_resource(cluster):
     assert "renamed it nvidia.com/gpu.shared" in pending["cause"] and "Insufficient nvidia.com/gpu" in said(pending)
     report(cluster, {}, f"pod/{cluster.namespace}/runs")
     report(cluster, {"typo": "ConfigUnknown"}, "pod/suffers")
+    # Of the broken nodes, only one that it could go to concerns a pod.
+    main = {"name": "main", "image": "job", "resources": {"limits": {"nvidia.com/gpu.shared": 32}}}
+    body = {"containers": [main], "nodeSelector": {"kubernetes.io/hostname": "typo"}}
+    cluster.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "picky"}, "spec": body})
+    report(cluster, {"typo": "ConfigUnknown", f"{cluster.namespace}/picky": "PodPending"}, "pod/picky")
     assert report(cluster, {modest: "NoGpuRequested"}, f"pod/{modest}")[""]["healthy"]
 
 

@@ -22,9 +22,7 @@ _SUBJECT = re.compile(rf"(?:(?:nodes?|no)/)?(?P<node>{_NAME})|(?:pods?|po)/(?:(?
 
 
 def doctor(
-    subject: Annotated[
-        str | None, typer.Argument(metavar="[NODE | pod/NAME]", help="Default: the whole cluster.")
-    ] = None,
+    subject: Annotated[str | None, typer.Argument(metavar="NODE|pod/NAME", help="Default: the whole cluster.")] = None,
     output: Output = Format.TEXT,
     namespace: Annotated[
         str | None, typer.Option("--namespace", "-n", help="The pod's. Without a pod, the operands'.")

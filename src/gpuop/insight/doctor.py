@@ -90,7 +90,7 @@ class _Visit:
         if operator := installation.operator_finding(pulse, policy, reading.namespace):
             findings.append(operator)
         elif not (pulse.is_renewed or pulse.has_moved or pulse.deployment):
-            inquiry.note("whether an operator runs", "no Deployment or Lease shows one, but no work waits for one")
+            inquiry.note("whether an operator runs", "no Deployment or Lease seen, and no work waits")
         if picture.spec is None:
             cure = f"Correct it: kubectl edit clusterpolicy {policy['metadata']['name']}"
             return findings + [Finding.of(Problem("InvalidPolicy", each, cure)) for each in picture.mistakes]
@@ -137,6 +137,8 @@ class _Visit:
         stocks = await self._stocks(name)
         is_named = bool(subject.node or (pod and name and user_pods.asked_by(pod)))
         names = [each for each in sorted(stocks) if each in nodes.items] if ward.can_judge else []
+        if pod and not name:
+            names = [each for each in names if user_pods.could_go_to(pod, nodes.items[each])]
         patients = [ward.patient(each, stocks[each], is_named) for each in names]
         self.gpu_nodes = sum(each.plan.has_gpu for each in patients)
         results = await self.inquiry.settle(partial(examine_node, scene), patients, scene.spec)

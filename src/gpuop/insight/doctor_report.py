@@ -46,7 +46,8 @@ class Report:
     def _verdict(self) -> str:
         scope = self.subject
         if scope == "cluster":
-            scope = f"the cluster ({_count(self.gpu_nodes, 'GPU node')} examined)"
+            examined = f" ({_count(self.gpu_nodes, 'GPU node')} examined)"
+            scope = f"the cluster{examined if self.gpu_nodes or not self.errors else ''}"
         warnings = len(self.groups) - self.errors
         found = _count(self.errors, "problem") if self.errors else "No problem"
         found += f" and {_count(warnings, 'warning')}" if warnings else ""

@@ -16,6 +16,7 @@ from gpuop.decide.policies import active_policy
 from gpuop.decide.scrubbing import mappings_in, secrets_named_in
 from gpuop.insight.archive import Archive
 from gpuop.insight.doctor import Report, examine
+from gpuop.insight.doctor_view import DoctorView
 from gpuop.insight.reading import Reading, namespace_of
 from gpuop.insight.status import read_status
 from gpuop.kube import resources
@@ -147,7 +148,7 @@ class Gathering:
             raise BadInput(f"--node: the cluster has no node {unknown[0]}; gpuop status --nodes lists them")
 
     async def _examine(self, environment: Mapping[str, str]) -> Report:
-        return await examine(self._client, await Reading.take(self._client, self._namespace, environment))
+        return await examine(self._client, await Reading.take(self._client, self._namespace, environment, DoctorView))
 
     async def _read_pods(self, nodes: list[str]) -> list[str]:
         """Keeps those of the nodes whole, and adds nodes while there is room. Returns a row for every pod."""

@@ -59,8 +59,11 @@ class Inquiry:
 
     @property
     def unseen(self) -> list[str]:
+        by_reason = defaultdict[str, list[str]](list)
+        for what, why in sorted(self._gaps.items()):
+            by_reason[why].append(what)
         unread = (f"{count:,} of the containers' logs: {why}" for why, count in self._unread.items())
-        return [*(f"{what}: {why}" for what, why in self._gaps.items()), *unread]
+        return [*(f"{', '.join(things)}: {why}" for why, things in by_reason.items()), *unread]
 
     def note(self, what: str, why: str) -> None:
         self._gaps.setdefault(what, why)

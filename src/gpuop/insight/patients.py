@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from gpuop.decide.diagnosis.findings import Clue, Finding
+from gpuop.decide.diagnosis.findings import Clue, Finding, Link
 from gpuop.decide.diagnosis.scene import Patient, Stock
 from gpuop.decide.health import Workload, assess, slots_on
 from gpuop.decide.node_configs import config_problems
@@ -94,6 +94,7 @@ class Ward:
                 named, count = each.get("nodes", []), each.get("nodeCount", 0)
                 problem = Problem(each["reason"], each["cause"], each["cure"], each["severity"] == "warning")
                 said = f"names {len(named)} of {count} nodes with this" if count > len(named) else "reports this"
-                finding = Finding.of(problem, Clue("status of the policy", said))
+                link = Link.NODE if named else Link.POLICY
+                finding = Finding.of(problem, Clue("status of the policy", said), link=link)
                 yield from (finding.on(name) for name in named if node in ("", name))
                 yield from [finding] if not named or (node and node not in named and count > len(named)) else []

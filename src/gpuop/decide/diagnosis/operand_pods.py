@@ -212,7 +212,8 @@ def _crash(scene: Scene, node: Node, pod: Pod, plain: Finding, holdup: Holdup) -
 
 def _waiting(scene: Scene, node: Node, pod: Pod, plain: Finding, holdup: Holdup) -> Finding:
     if not holdup.is_running:
-        return plain
+        waits = f"container {holdup.container} has not started" if holdup.container else "no container has started"
+        return plain.citing(Clue(f"status of pod {pod.name}", waits))
     question = LogOf(pod.name, holdup.container, False, pod.daemonset)
     lines = lines_of(scene.evidence.ask(question) or "")
     # A container that runs on is stuck only on what it has said last.

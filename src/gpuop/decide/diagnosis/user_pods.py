@@ -49,6 +49,14 @@ def is_unschedulable(pod: Manifest) -> bool:
     return not pod["spec"].get("nodeName") and any(each.get("reason") == "Unschedulable" for each in conditions)
 
 
+def could_go_to(pod: Manifest, node: Node) -> bool:
+    """By its selector alone. A broken node may lack the labels that describe its GPUs, so those rule nothing out."""
+    return all(
+        node.labels.get(key, value if key.startswith("nvidia.com/") else None) == value
+        for key, value in pod["spec"].get("nodeSelector", {}).items()
+    )
+
+
 def unmet_request(pod: Manifest, market: Market) -> Finding | None:
     """What no node could serve even if it were idle."""
     for resource, count in asked_by(pod).items():
