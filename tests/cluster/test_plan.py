@@ -332,6 +332,9 @@ def test_what_would_block_does_and_a_narrow_role_is_told_what_it_cannot_see(clus
     other = plan_of(cluster, change | {"metadata": {"name": "other", "creationTimestamp": "2001-01-01T00:00:00Z"}})
     assert actions(other, "given") == [("create", "ClusterPolicy")]
     assert (other["objects"], reasons(other)) == ([], ["Ignored"])
+    stray = config_map("any", {}) | {"metadata": {"name": "any", "namespace": "elsewhere"}}
+    (left_out,) = plan_of(cluster, driver("1"), stray, config_map("key", {}) | {"kind": "Secret"})["problems"]
+    assert left_out["cause"] == "The plan leaves out ConfigMap elsewhere/any; Secret key."
     broken = gpuop("plan", "-f", "-", "--kubeconfig", reader, stdin=json.dumps(policy({"drivr": {}})))
     assert (broken.returncode, broken.stdout, "stdin:1: spec.drivr" in broken.stderr) == (2, "", True)
     cluster.set_spec(driver("1", waitForCompletion={"podSelector": "a in"})["spec"])

@@ -26,6 +26,8 @@ class Overlay:
 
     async def lay(self) -> list[ObjectChange]:
         self._view.ours[SERVICE_MONITORS.kind].is_served |= self._inputs.has_service_monitors
+        if self._inputs.passed_over:
+            self.problems.append(remarks.passed_over(self._inputs.passed_over, self._reading.namespace))
         return [*self._policies(), *await self._config_maps(), *self._nodes(), *self._deployment()]
 
     def _policies(self) -> Iterator[ObjectChange]:

@@ -112,6 +112,8 @@ class Inputs:
     warnings: list[str] = field(default_factory=list)
     whole_config_maps: dict[str, Manifest] = field(default_factory=dict)
     """With their contents, for a diff."""
+    passed_over: list[str] = field(default_factory=list)
+    """The objects that the operator does not read."""
 
     def environment(self, otherwise: Mapping[str, str]) -> Mapping[str, str]:
         return self.own_pod.environment if self.own_pod else otherwise
@@ -204,6 +206,8 @@ def _keep(inputs: Inputs, manifest: Manifest, spec: Any, namespace: str) -> None
     elif metadata["namespace"] in ("", namespace):
         inputs.config_maps[metadata["name"]] = ConfigMap.from_manifest(manifest)
         inputs.whole_config_maps[metadata["name"]] = manifest
+    else:
+        inputs.passed_over.append(f"{kind} {metadata['namespace']}/{metadata['name']}")
 
 
 def _not_an_object(document: Any) -> tuple[FieldPath, str]:
@@ -224,6 +228,8 @@ def _take_other(inputs: Inputs, document: Manifest) -> Mistakes:
         inputs.has_service_monitors = True
     elif (kind, name) == ("Deployment", OWN_DEPLOYMENT):
         inputs.own_pod = own_pod(document) or inputs.own_pod
+    else:
+        inputs.passed_over.append(f"{kind} {name}"[:300] if isinstance(name, str) else kind[:300])
     # Other groups have kinds with names like ours, such as NicClusterPolicy.
     is_our_group = str(document.get("apiVersion")).partition("/")[0] in ("v1", "nvidia.com")
     meant = nearest(kind, _SHAPES, cutoff=0.85 if is_our_group else 1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpuop.decide.changes.plan import Cost, ObjectChange
+from gpuop.decide.upgrade.eviction import some_of
 from gpuop.model.names import MIG_CONFIG
 from gpuop.model.problems import Problem
 
@@ -47,8 +48,13 @@ def invalid_policy(name: str, mistake: str) -> Problem:
     return Problem("InvalidPolicy", cause, "Add a corrected one to the files.")
 
 
+def passed_over(objects: Sequence[str], namespace: str) -> Problem:
+    cure = f"It covers ClusterPolicies, NVIDIADrivers, Nodes, and the ConfigMaps in {namespace}."
+    return Problem("PassedOver", f"The plan leaves out {some_of(objects)}.", cure, warning=True)
+
+
 def kept_by_apply(kind: str, name: str, paths: Sequence[str]) -> Problem:
-    some = ", ".join(paths[:3]) + f" and {len(paths) - 3} more" * (len(paths) > 3)
+    some = some_of(paths)
     cause = f"The plan removes what the file lacks, but kubectl apply would keep this of {kind} {name}: {some}."
     return Problem("KeptByApply", cause, "Add it to the file, or use kubectl replace.", warning=True)
 
