@@ -70,7 +70,7 @@ def test_one_archive_with_all_that_a_role_may_read_and_no_secret(cluster, tmp_pa
     (log,) = (text for name, text in files.items() if name.startswith("logs/c/") and "driver-ctr.previous" in name)
     assert log == LOG.replace(PROXY, "***").replace(REPO, "***")
     assert ["c"] in [each["nodes"] for each in json.loads(files["doctor.json"])["findings"]]
-    assert ("2 of 3 GPU nodes ready" in files["status.txt"], "\tb\tready" in files["pods.tsv"]) == (True, True)
+    assert ("2 of 3 GPU nodes ready" in files["status.txt"], f"\nb\t{DRIVER}" in files["pods.tsv"]) == (True, True)
 
     # Only someone who may read the Secret can know this for one. The doctor quotes it too, over two lines.
     cluster.set_log("c", "nvidia-driver-ctr", f"E: cannot attach with {TOKEN}\n")

@@ -1,4 +1,5 @@
 import os
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -71,6 +72,7 @@ def _new_file(path: Path) -> Iterator[IO[bytes]]:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except OSError as error:
         raise BadInput(f"cannot create {path}: {error.strerror}; name another file") from None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with os.fdopen(descriptor, "wb") as stream:
             yield stream

@@ -17,6 +17,7 @@ from gpuop.decide.scrubbing import mappings_in, secrets_named_in
 from gpuop.insight.archive import Archive
 from gpuop.insight.doctor import Report, examine
 from gpuop.insight.doctor_view import DoctorView
+from gpuop.insight.pod_table import NO_NODE, pod_rows
 from gpuop.insight.reading import Reading, namespace_of
 from gpuop.insight.status import read_status
 from gpuop.kube import resources
@@ -27,12 +28,14 @@ from gpuop.kube.resources import CONFIG_MAPS, DAEMON_SETS, DEPLOYMENTS, EVENTS, 
 from gpuop.model import names
 from gpuop.model.helm_objects import OWN_DEPLOYMENT
 from gpuop.model.names import Manifest
-from gpuop.model.pods import Pod
 from gpuop.model.problems import BadInput
 
 T = TypeVar("T")
 
 _MOST_EVENTS = 20_000
+_MOST_UNSCHEDULED = 50
+_GPU_NAMES = ("nvidia-", "gpu-", "gpuop")
+"""What is no operand of ours and still matters: the validator's test pods, and what is left of NVIDIA's operator."""
 _SECONDS_A_LOG = 20
 _AT_ONCE = 8
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -67,7 +70,7 @@ class Gathering:
         doctor = await self._read("the doctor's report", self._examine(environment))
         nodes = list(self._scope.nodes) or _telling_nodes(status, doctor, self._scope.most_nodes)
         self._progress("Reading the pods and their logs")
-        pod_rows = await self._read("pods", self._read_pods(nodes))
+        table = await self._read("pods", self._read_pods(nodes))
         await self._read_config_maps(nodes)
         # Nothing is written before this, since a secret may be repeated anywhere.
         await self._learn_secrets()
@@ -75,8 +78,8 @@ class Gathering:
         self._progress("Masking and packing")
         for name, objects in sorted(self._objects.items()):
             archive.add_objects(f"resources/{name}.json", objects)
-        if pod_rows:
-            archive.add_text("pods.tsv", "".join(pod_rows))
+        if table:
+            archive.add_text("pods.tsv", "".join(table))
         if status:
             archive.add_json("status.json", status)
             archive.add_text("status.txt", status_text(archive.scrubber.object(status)) + "\n")
@@ -152,23 +155,25 @@ class Gathering:
 
     async def _read_pods(self, nodes: list[str]) -> list[str]:
         """Keeps those of the nodes whole, and adds nodes while there is room. Returns a row for every pod."""
-        rows, kept, left_out = ["POD\tNODE\tSTATE\tDETAIL\n"], list[Manifest](), set[str]()
-        room = 0 if self._scope.nodes else self._scope.most_nodes
-        async for page in self._client.pages(PODS, self._namespace):
-            for manifest in filter(_is_for_gpus, page["items"]):
-                pod = Pod.from_manifest(manifest)
-                rows.append(f"{pod.name}\t{pod.node}\t{pod.state.name.lower()}\t{pod.detail}\n")
-                is_operator = manifest["metadata"].get("labels", {}).get("app") == OWN_DEPLOYMENT
-                if pod.node and not is_operator and len(nodes) < room and pod.node not in nodes:
-                    nodes.append(pod.node)
-                if is_operator or not pod.node or pod.node in nodes:
-                    kept.append(_trimmed(manifest))
-                else:
-                    left_out.add(pod.node)
-        self._objects[PODS.plural] = kept
-        if left_out:
-            self._notes.append(f"Nodes whose pods and logs are left out: {len(left_out)}. See --node and --max-nodes.")
-        return rows
+        client, namespace, turns = self._client, self._namespace, asyncio.Semaphore(_AT_ONCE)
+        others = await pod_rows(client, namespace, f"!{names.OPERAND}")
+        rows = [row for row in others if row.name.startswith(_GPU_NAMES)]
+        operators = {row.name for row in await pod_rows(client, namespace, f"app={OWN_DEPLOYMENT}")}
+        rows = sorted((*rows, *await pod_rows(client, namespace, names.OPERAND)), key=lambda row: (row.node, row.name))
+        hosts = sorted({row.node for row in rows if row.name not in operators} - {NO_NODE, *nodes})
+        nodes += hosts[: 0 if self._scope.nodes else self._scope.most_nodes - len(nodes)]
+        wanted = operators | {row.name for row in rows if row.node in nodes}
+        wanted.update([row.name for row in rows if row.node == NO_NODE][:_MOST_UNSCHEDULED])
+
+        async def read(name: str) -> Manifest | None:
+            async with turns:
+                return await client.get(PODS, name, namespace)
+
+        self._objects[PODS.plural] = [_trimmed(pod) for pod in await asyncio.gather(*map(read, sorted(wanted))) if pod]
+        if left_out := len({*hosts} - {*nodes}):
+            self._notes.append(f"Nodes whose pods and logs are left out: {left_out}. See --node and --max-nodes.")
+        lines = (f"{row.node}\t{row.name}\t{row.ready}\t{row.status}\t{row.restarts}\n" for row in rows)
+        return ["NODE\tPOD\tREADY\tSTATUS\tRESTARTS\n", *lines]
 
     async def _read_config_maps(self, nodes: list[str]) -> None:
         """Only ours, those that something names, and the nodes' own. The namespace may be shared."""
@@ -234,9 +239,8 @@ def _kind_of_failure(error: ApiError) -> str:
 
 
 def _is_for_gpus(manifest: Manifest) -> bool:
-    """Ours, the validator's test pods, and what is left of NVIDIA's operator."""
     metadata = manifest["metadata"]
-    return names.OPERAND in metadata.get("labels", {}) or metadata["name"].startswith(("nvidia-", "gpu-", "gpuop"))
+    return names.OPERAND in metadata.get("labels", {}) or metadata["name"].startswith(_GPU_NAMES)
 
 
 def _trimmed(manifest: Manifest) -> Manifest:

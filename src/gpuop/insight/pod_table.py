@@ -24,11 +24,12 @@ _DRIVERS = "driver,vgpu-manager"
 """Their annotations say which driver they are for, and their names may be cut too short to tell their pool."""
 _A_REVISION = (names.OPERAND, names.POOL, "controller-revision-hash")
 _LONGEST_PREFIX, _LONGEST_NAME = 58, 63
+NO_NODE = "<none>"
 _AT_ONCE = 16
 MOST_READ_WHOLE = 150
 
 
-class _Line(NamedTuple):
+class PodRow(NamedTuple):
     name: str
     ready: str
     status: str
@@ -71,7 +72,7 @@ async def tabled_pods(client: Client, namespace: str, daemonsets: Mapping[str, M
     pods, alike, any_unscheduled = list[Pod](), defaultdict[object, list[Pod]](list), False
     for row, pod in chain(*parts):
         running, _, containers = row.ready.partition("/")
-        if row.node == "<none>":
+        if row.node == NO_NODE:
             any_unscheduled = True
         elif row.status == "Running" and running == containers and pod.operand != names.IMAGE_PULL:
             pods.append(pod)
@@ -85,20 +86,20 @@ async def tabled_pods(client: Client, namespace: str, daemonsets: Mapping[str, M
     return TabledPods(pods + troubled.pods, troubled.presumed)
 
 
-async def _by_name(client: Client, namespace: str, daemonsets: Mapping[str, Manifest]) -> list[tuple[_Line, Pod]]:
+async def _by_name(client: Client, namespace: str, daemonsets: Mapping[str, Manifest]) -> list[tuple[PodRow, Pod]]:
     owners = {
         f"{name}-"[:_LONGEST_PREFIX]: (name, each["metadata"]["labels"][names.OPERAND])
         for name, each in daemonsets.items()
     }
-    rows = await _rows(client, namespace, f"{names.OPERAND},{names.OPERAND} notin ({_DRIVERS},{names.IMAGE_PULL})")
+    rows = await pod_rows(client, namespace, f"{names.OPERAND},{names.OPERAND} notin ({_DRIVERS},{names.IMAGE_PULL})")
     owned = ((row, *owners.get(_prefix(row.name), ("", ""))) for row in rows)
     return [(row, Pod(row.node, owner, PodState.READY, name=row.name, operand=kind)) for row, owner, kind in owned]
 
 
-async def _by_revision(client: Client, namespace: str) -> list[tuple[_Line, Pod]]:
+async def _by_revision(client: Client, namespace: str) -> list[tuple[PodRow, Pod]]:
     """The pods of one revision have the same annotations, so one is read for all of them."""
-    unknown = {row.name: row for row in await _rows(client, namespace, f"{names.OPERAND} in ({_DRIVERS})")}
-    found = list[tuple[_Line, Pod]]()
+    unknown = {row.name: row for row in await pod_rows(client, namespace, f"{names.OPERAND} in ({_DRIVERS})")}
+    found = list[tuple[PodRow, Pod]]()
 
     async def settle(name: str) -> None:
         if (sample := await client.get(PODS, name, namespace)) is None:
@@ -106,7 +107,7 @@ async def _by_revision(client: Client, namespace: str) -> list[tuple[_Line, Pod]
             return
         labels, like = sample["metadata"].get("labels", {}), _as_if_ready(sample["metadata"], "")
         selector = ",".join(f"{key}={labels[key]}" if key in labels else f"!{key}" for key in _A_REVISION)
-        for each in (name, *(row.name for row in await _rows(client, namespace, selector))):
+        for each in (name, *(row.name for row in await pod_rows(client, namespace, selector))):
             if row := unknown.pop(each, None):
                 found.append((row, replace(like, name=row.name, node=row.node, uid="")))
 
@@ -115,9 +116,9 @@ async def _by_revision(client: Client, namespace: str) -> list[tuple[_Line, Pod]
     return found
 
 
-async def _pulls(client: Client, namespace: str) -> list[tuple[_Line, Pod]]:
+async def _pulls(client: Client, namespace: str) -> list[tuple[PodRow, Pod]]:
     """They are few, and an upgrade goes by the age of each."""
-    rows = await _rows(client, namespace, f"{names.OPERAND}={names.IMAGE_PULL}", "Metadata")
+    rows = await pod_rows(client, namespace, f"{names.OPERAND}={names.IMAGE_PULL}", "Metadata")
     return [(row, _as_if_ready(row.object["metadata"], row.node)) for row in rows if row.object]
 
 
@@ -126,12 +127,12 @@ def _prefix(pod: str) -> str:
     return pod[:_LONGEST_PREFIX] if len(pod) == _LONGEST_NAME else f"{pod.rpartition('-')[0]}-"
 
 
-async def _rows(client: Client, namespace: str, selector: str, include: str = "None") -> list[_Line]:
+async def pod_rows(client: Client, namespace: str, selector: str, include: str = "None") -> list[PodRow]:
     params = {"labelSelector": selector, "includeObject": include, **FROM_MEMORY}
     table = msgspec.json.decode(await client.text(PODS.path(namespace), params, _AS_TABLE), type=_Table)
     columns = [each.name for each in table.column_definitions]
     pick = itemgetter(*map(columns.index, ("Name", "Ready", "Status", "Restarts", "Node")))
-    return [_Line._make((*pick(row.cells), row.object)) for row in table.rows or ()]
+    return [PodRow._make((*pick(row.cells), row.object)) for row in table.rows or ()]
 
 
 def _as_if_ready(metadata: Manifest, node: str) -> Pod:
