@@ -235,7 +235,7 @@ def _in_short(error: ApiError) -> str:
 
 def _kind_of_failure(error: ApiError) -> str:
     """Its text begins with the log's address, which would make each one differ."""
-    return "the container is gone" if error.status in (400, 404) else str(error).rpartition('": ')[2]
+    return "the server has no such log" if error.status in (400, 404) else str(error).rpartition('": ')[2]
 
 
 def _is_for_gpus(manifest: Manifest) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 from typing import Any
 
 from gpuop.model.names import Manifest
@@ -77,6 +78,12 @@ def _masked(value: Any, name: str) -> Any:
         return [_masked(each, flag or name) for each, flag in zip(value, flags, strict=False)]
     if not isinstance(value, str) or not value:
         return value
+    return _masked_string(value, name)
+
+
+# Thousands of nodes repeat the same labels.
+@lru_cache(maxsize=1024)
+def _masked_string(value: str, name: str) -> str:
     if looks_secret(name):
         return MASK
     if value.startswith("{") and (inner := _json_object(value)):
