@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from gpuop.decide.discovery import machine_findings
 from gpuop.decide.imex import imex_domain
+from gpuop.model import names
 from gpuop.model.driver_ready import driver_ready_text, read_driver_ready
 from gpuop.model.policy import InvalidPolicy, parse_spec
 from gpuop.model.problems import BadInput
@@ -69,6 +71,10 @@ def test_a_driver_root_that_is_not_one_line_of_text_is_refused(root):
 
 def test_a_driver_root_keeps_its_final_equals_sign_in_every_shell():
     assert driver_ready_text({"NVIDIA_DRIVER_ROOT": "/a="}) == "NVIDIA_DRIVER_ROOT=/a=/\n"
+
+
+def test_an_os_release_is_read_past_any_number_of_blank_lines():
+    assert machine_findings([], "\n" * 60_000 + "#\n ID=rhel", "6").labels[names.OS_ID] == "rhel"
 
 
 def test_a_number_too_long_for_the_kernel_is_no_xid():

@@ -22,7 +22,7 @@ class Findings:
 def machine_findings(devices: Collection[tuple[str, str]], os_release: str, kernel: str) -> Findings:
     """`devices` holds each PCI function's vendor and class."""
     labels = {f"pci-{vendor[2:]}.present": "true" for vendor, kind in devices if (vendor, kind[:4]) in _VENDORS}
-    release = dict(re.findall(r"""^\s*(ID|VERSION_ID)=["']?([^"'\r\n]*)""", os_release, re.MULTILINE))
+    release = dict(re.findall(r"""^[ \t]*(ID|VERSION_ID)=["']?([^"'\r\n]*)""", os_release, re.MULTILINE))
     labels |= {f"system-os_release.{key}": value for key, value in release.items()}
     labels |= _numbers("system-os_release.VERSION_ID.", release.get("VERSION_ID", ""), "major", "minor")
     labels |= {"kernel-version.full": kernel} | _numbers("kernel-version.", kernel, "major", "minor", "revision")
