@@ -40,10 +40,10 @@ def stages(report):
     return {each["name"]: (each["stage"], each["problem"]) for each in report["nodes"]}
 
 
-def from_the_table(cluster, monkeypatch, read_whole):
+def from_the_table(cluster, monkeypatch, read_whole, all_pods=False):
     async def read():
         async with Client("test", cluster.layout.kubeconfig) as client:
-            return await read_status(client, "elsewhere", {}, all_pods=False)
+            return await read_status(client, "elsewhere", {}, all_pods)
 
     monkeypatch.setattr(status_view, "MOST_WHOLE_PODS", 0)
     monkeypatch.setattr(pod_table, "MOST_READ_WHOLE", read_whole)
@@ -89,6 +89,12 @@ def test_status_of_a_mixed_cluster_in_trouble(cluster, monkeypatch):
         assert [tabled[key] for key in ("problems", "pools")] == [report[key] for key in ("problems", "pools")]
         assert stages(tabled) == stages(report)
         assert any("judged by others" in note for note in tabled["notes"]) == (read_whole == 0)
+
+    monkeypatch.setattr(status_view, "_FEW_USERS", 0)
+    monkeypatch.setattr(status_view, "_MOST_USERS", 0)
+    crowded = from_the_table(cluster, monkeypatch, 100)
+    assert (crowded["gpus"][0]["inUse"], "--all-pods" in crowded["notes"][0]) == (None, True)
+    assert from_the_table(cluster, monkeypatch, 100, all_pods=True)["gpus"] == report["gpus"]
 
     narrow = report_of(reader(cluster, without=["pods"]))
     assert (narrow["problems"], narrow["unseen"]) == (stored["problems"], ["pods", "pods of other namespaces"])

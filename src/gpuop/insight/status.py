@@ -1,7 +1,6 @@
 """Reads a cluster for `gpuop status`, once or for as long as someone looks."""
 
 import asyncio
-import time
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
@@ -16,21 +15,15 @@ from gpuop.model.helm_objects import OWN_DEPLOYMENT
 from gpuop.model.inputs import own_pod
 from gpuop.model.names import Manifest
 
-_SECONDS_TO_READ = 3.0
-"""No selector picks the pods that ask for a GPU, so all are read, and a large cluster may have too many for that."""
-_LEAST_SECONDS_FOR_USERS = 0.3
-_SMALL_CLUSTER = 100
 _SECONDS_BETWEEN_REPORTS = 1.0
 _STILL_COUNTING = "The GPUs in use are still being counted."
 
 
 async def read_status(client: Client, namespace: str, environment: Mapping[str, str], all_pods: bool) -> Manifest:
-    deadline, look = time.monotonic() + _SECONDS_TO_READ, await _Look.at(client, namespace, environment)
+    look = await _Look.at(client, namespace, environment)
     await look.view.glance()
-    look.refresh()
-    is_hurried = not all_pods and len(look.view.nodes.items) > _SMALL_CLUSTER
-    await look.view.count_users(max(_LEAST_SECONDS_FOR_USERS, deadline - time.monotonic()) if is_hurried else None)
-    return look.report("There are too many pods to count the GPUs in use in time. For that, add --all-pods.")
+    await look.view.count_users(however_many=all_pods)
+    return look.report("There are too many pods to count the GPUs in use quickly. For that, add --all-pods.")
 
 
 async def follow_status(

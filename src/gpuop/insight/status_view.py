@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from gpuop.controller.view import View
@@ -21,6 +20,7 @@ from gpuop.model.names import Manifest
 from gpuop.model.nodes import NODE_FIELDS, Node
 
 MOST_WHOLE_PODS = 1000
+_FEW_USERS, _MOST_USERS, _PODS_WORTH_A_NODE = 5000, 25_000, 4
 _HOLDING_A_NODE = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -69,12 +69,12 @@ class StatusView(View):
 
         await asyncio.gather(operands(), *(self._load(c) for c in self._caches if c not in (daemonsets, self._pods)))
 
-    async def count_users(self, seconds: float | None) -> None:
-        """`users.synced` says whether the time was enough."""
-        self.users.from_memory = seconds is not None
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._load(self.users)
+    async def count_users(self, however_many: bool) -> None:
+        """No selector picks the pods that ask for a GPU, so all are read. `users.synced` says whether they were."""
+        others = (await unless_forbidden(count_pods(self._client, "")) or 0) - len(self._pods.items)
+        self.users.from_memory = others <= max(_FEW_USERS, _MOST_USERS - _PODS_WORTH_A_NODE * len(self.nodes.items))
+        if self.users.from_memory or however_many:
+            await self._load(self.users)
 
     async def follow(self) -> None:
         await asyncio.gather(self.run(), self.users.run())
