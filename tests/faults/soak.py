@@ -20,7 +20,8 @@ SYSTEMS = [("ubuntu", "24.04"), ("rhel", "9.4"), ("ubuntu", "22.04"), ("sles", "
 RESIDENTS, PASSERS = 2, 48
 """A round's nodes that run pods, and those whose taint keeps pods off, which cost the sandbox far less."""
 NODES_A_CYCLE = len(SYSTEMS) * (RESIDENTS + PASSERS)
-WARM_UP_CYCLES = 2
+WARM_UP_CYCLES = 6
+"""Enough to span a collection of garbage, which sets the peak of resident memory."""
 REST_SECONDS = 125
 """Longer than the operator remembers a write, or leaves garbage uncollected."""
 
@@ -106,7 +107,7 @@ def print_row(*cells):
 
 def main():
     parser = argparse.ArgumentParser(prog="make soak ARGS=", description=__doc__)
-    parser.add_argument("--nodes", type=int, default=800, help="how many come and go after the warm-up")
+    parser.add_argument("--nodes", type=int, default=1600, help="how many come and go after the warm-up")
     if (total := parser.parse_args().nodes) < NODES_A_CYCLE:
         parser.error(f"--nodes must be at least {NODES_A_CYCLE}")
     with (
