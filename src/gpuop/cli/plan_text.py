@@ -9,7 +9,7 @@ from typing import Any
 from gpuop.cli.terminal import WIDTH, one_line, printable, some_of, wrapped
 from gpuop.decide.changes.plan import Cost, FieldChange, NodeChange, ObjectChange, Obstacle, Plan
 from gpuop.model import names
-from gpuop.model.yaml_text import dump_documents
+from gpuop.model.yaml_output import dump_documents
 
 _SIGNS = {"create": "+", "update": "~", "delete": "-", "hold": "!"}
 _DONE = {"create": "created", "update": "changed", "delete": "deleted", "hold": "held back"}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client, Object
 from gpuop.kube.resources import PODS, RESOURCE_CLAIMS
+from gpuop.model import names
 from gpuop.model.policy import PolicySpec
 from gpuop.model.tenants import Tenant, claim_names, holds_a_gpu
 
@@ -16,7 +17,7 @@ class Tenants:
         self._watches: dict[str, asyncio.Task[None]] = {}
 
     async def on(self, node: str, spec: PolicySpec) -> list[Tenant]:
-        classes = (spec.operator.runtime_class, "nvidia-cdi", "nvidia-legacy")
+        classes = (spec.operator.runtime_class, *names.CDI_RUNTIME_CLASSES)
         pods = await self._client.list_all(PODS, fieldSelector=f"spec.nodeName={node}")
         found = [Tenant.of(pod, self._namespace, classes, await self._has_gpu_claim(pod)) for pod in pods]
         return [tenant for tenant in found if tenant]

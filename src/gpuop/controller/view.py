@@ -22,11 +22,10 @@ from gpuop.model.pods import POD_FIELDS, Pod, PodState
 from gpuop.model.problems import Problem
 from gpuop.operands.stack import ObjectKey
 
-POLICIES = resources.Resource("nvidia.com/v1", "ClusterPolicy", "clusterpolicies", namespaced=False)
-DRIVERS = resources.Resource("nvidia.com/v1alpha1", "NVIDIADriver", "nvidiadrivers", namespaced=False)
-GPU_CLUSTERS = resources.Resource("nvidia.com/v1alpha1", "GPUCluster", "gpuclusters", namespaced=False)
+POLICIES = resources.Resource(names.POLICY_API, "ClusterPolicy", "clusterpolicies", namespaced=False)
+DRIVERS = resources.Resource(names.DRIVER_API, "NVIDIADriver", "nvidiadrivers", namespaced=False)
+GPU_CLUSTERS = resources.Resource(names.DRIVER_API, "GPUCluster", "gpuclusters", namespaced=False)
 CLUSTER_VERSIONS = resources.Resource("config.openshift.io/v1", "ClusterVersion", "clusterversions", namespaced=False)
-_A_DRIVER = "app.kubernetes.io/component=nvidia-driver"
 _OPTIONAL_KINDS = (resources.ADMISSION_POLICIES, resources.ADMISSION_BINDINGS, resources.SERVICE_MONITORS)
 OUR_KINDS = (
     *_OPTIONAL_KINDS,
@@ -69,12 +68,12 @@ class View:
                 namespace=where,
                 labels=f"{more}!{names.OPERAND}",
             )
-            for where, more in ((namespace, ""), ("", f"{_A_DRIVER},"))
+            for where, more in ((namespace, ""), ("", f"{names.DRIVER_SELECTOR},"))
         ]
         self.foreign_drivers = Counter[str]()
         """Driver pods that are not ours, by node."""
         self._foreign_pods = Cache(
-            client, resources.PODS, _node_name, self._on_foreign_pod, labels=f"{_A_DRIVER},!{names.OPERAND}"
+            client, resources.PODS, _node_name, self._on_foreign_pod, labels=f"{names.DRIVER_SELECTOR},!{names.OPERAND}"
         )
         self.nodes = Cache(client, resources.NODES, Node.from_manifest, self._on_node, decoder=Decoder(NODE_FIELDS))
         self.namespace = Cache(client, resources.NAMESPACES, _labels, self._on_any, name=namespace)

@@ -37,7 +37,7 @@ def beside_a_foreign_driver(plan: NodePlan) -> NodePlan:
     problem = Problem(
         "ForeignDriver",
         "The node runs a driver pod that is not gpuop's, so it gets none of ours.",
-        "Drain the node, then run: kubectl delete pods -A -l app.kubernetes.io/component=nvidia-driver "
+        f"Drain the node, then run: kubectl delete pods -A -l {names.DRIVER_SELECTOR} "
         "--field-selector spec.nodeName=NODE",
     )
     labels = {key: value for key, value in plan.labels.items() if key != names.DRIVER_POOL}

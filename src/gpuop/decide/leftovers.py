@@ -32,7 +32,7 @@ def removal_patch(manifest: Manifest) -> Manifest | None:
 def _ours(metadata: Manifest, section: str) -> dict[str, str | None]:
     def is_ours(key: str) -> bool:
         managers = _managers(metadata, section, key)
-        return key.startswith("gpuop.io/") or bool(managers and managers <= _OUR_MANAGERS)
+        return key.startswith(names.OWN_PREFIX) or bool(managers and managers <= _OUR_MANAGERS)
 
     return dict.fromkeys(filter(is_ours, metadata.get(section, ())))
 

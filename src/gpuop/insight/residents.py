@@ -8,6 +8,7 @@ from gpuop.decide.changes.evictions import Budget, Resident
 from gpuop.kube.client import Client, Object
 from gpuop.kube.errors import ApiError
 from gpuop.kube.resources import DISRUPTION_BUDGETS, PODS, RESOURCE_CLAIMS, Resource
+from gpuop.model import names
 from gpuop.model.names import OPERAND
 from gpuop.model.policy import PolicySpec
 from gpuop.model.tenants import Tenant
@@ -32,7 +33,7 @@ class Residents(Tenants):
         self.unseen: set[str] = set()
 
     async def load(self, nodes: Collection[str], spec: PolicySpec) -> None:
-        classes = (spec.operator.runtime_class, "nvidia-cdi", "nvidia-legacy")
+        classes = (spec.operator.runtime_class, *names.CDI_RUNTIME_CLASSES)
         for namespace, selectors in _lists(nodes, self._namespace):
             try:
                 async for page in self._client.pages(PODS, namespace, **selectors):

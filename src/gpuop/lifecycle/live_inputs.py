@@ -11,11 +11,11 @@ from gpuop.kube.client import Client
 from gpuop.kube.decoding import Decoder
 from gpuop.kube.resources import DAEMON_SETS, DEPLOYMENTS, NODES, PODS
 from gpuop.model import names
+from gpuop.model.documents import dotted
 from gpuop.model.helm_objects import OWN_DEPLOYMENT
 from gpuop.model.inputs import Inputs, take
 from gpuop.model.nodes import NODE_FIELDS
 from gpuop.model.pods import POD_FIELDS, Pod, PodState
-from gpuop.model.yaml_text import dotted
 from gpuop.operands.site import Settled
 
 

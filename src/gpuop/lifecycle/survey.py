@@ -12,6 +12,7 @@ from gpuop.decide.unsupported import unsupported_problem
 from gpuop.kube.client import Client, Object
 from gpuop.kube.resources import CONFIG_MAPS, DAEMON_SETS, PODS
 from gpuop.lifecycle.live_inputs import read_settings
+from gpuop.model import names
 from gpuop.model.config_maps import ConfigMap
 from gpuop.model.nodes import Node
 from gpuop.operands import driver
@@ -50,7 +51,7 @@ class Survey:
         _check_settings(outlook.site)
         stack = build_stack(outlook.site, outlook.policy)
         daemonsets = await client.list_all(DAEMON_SETS, namespace)
-        pods = await client.list_all(PODS, namespace, labelSelector="app.kubernetes.io/component=nvidia-driver")
+        pods = await client.list_all(PODS, namespace, labelSelector=names.DRIVER_SELECTOR)
         return cls(outlook.policy, namespace, outlook.nodes, outlook.plans, stack, daemonsets, pods)
 
     def our_daemonset_on(self, node: str) -> Object | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ConfigDict, ValidationError
 
+from gpuop.model import names
 from gpuop.model.config_maps import ConfigMap
 from gpuop.model.documents import FieldPath, place
 from gpuop.model.driver_resources import parse_driver_spec
@@ -173,7 +174,7 @@ def take(inputs: Inputs, document: Any, namespace: str) -> Mistakes:
     kind = document["kind"]
     if kind not in _SHAPES:
         return _take_other(inputs, document)
-    if kind == "ClusterPolicy" and document.get("apiVersion") != "nvidia.com/v1":
+    if kind == "ClusterPolicy" and document.get("apiVersion") != names.POLICY_API:
         # Kyverno has a ClusterPolicy too.
         foreign = "nvidia" not in str(document.get("apiVersion", "nvidia"))
         return [] if foreign else [(("apiVersion",), "should be nvidia.com/v1")]

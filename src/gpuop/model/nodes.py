@@ -14,7 +14,7 @@ from gpuop.model.names import Manifest
 _NVIDIA_GPU = re.compile(re.escape(names.NFD) + r"pci-(03[0-9a-f]{2}_)?10de(_[0-9a-f]{4}){0,3}\.present")
 # Labels of NFD's own sources. Other programs write under its prefix too, and prove nothing.
 _DISCOVERY = tuple(names.NFD + source for source in ("pci-", "system-os_release.", "kernel-", "cpu-"))
-_OUR_ANNOTATIONS = ("gpuop.io/", "nvidia.com/")
+_OUR_ANNOTATIONS = (names.OWN_PREFIX, "nvidia.com/")
 
 NODE_FIELDS = {
     "metadata": {
