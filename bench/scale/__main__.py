@@ -31,9 +31,10 @@ async def at_size(contender, count, is_live):
             figures |= await live.heartbeats(rig, operator, count)
         figures |= await live.with_pods(rig, count)
         with rig.operator() as operator:
+            await live.until_at_work(rig, operator)
+            figures["And with 4 unrelated pods a node, MiB"] = operator.peak_mib()
             if contender is OURS:
-                await operator.until_idle()
-                for command in ("status", "status --nodes", "doctor"):
+                for command in ("status", "status --nodes"):
                     figures[f"gpuop {command}, s"] = await live.command_seconds(rig, *command.split())
             return figures | await live.joining(rig, operator, count // 5)
 

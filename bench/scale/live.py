@@ -7,7 +7,7 @@ import time
 from itertools import pairwise
 
 from bench.scale import fixtures
-from bench.scale.labelling import until_labelled
+from bench.scale.labelling import LABELLED, until_labelled
 from bench.scale.rig import NAMESPACE
 from gpuop.kube.resources import DAEMON_SETS, NODES
 from gpuop.model.names import GPU_PRESENT
@@ -28,7 +28,7 @@ async def heartbeats(rig, operator, count):
 
 
 async def with_pods(rig, count):
-    """Each figure is of a fresh start, which has to list it all."""
+    """Leaves the operands' pods and the unrelated ones in the cluster."""
     nodes = [f"gpu-{number:05}" for number in range(count)]
     labels = (await rig.client.get(NODES, nodes[0]))["metadata"]["labels"]
     assert GPU_PRESENT in labels
@@ -39,15 +39,24 @@ async def with_pods(rig, count):
     ]
     for each in daemonsets:
         await rig.plant(fixtures.pod_of(each, nodes[0]), nodes)
-    figures = {"Operand pods a node": len(daemonsets), "Peak memory with them, MiB": await _peak_after_a_start(rig)}
-    await rig.plant(fixtures.unrelated_pod(nodes[0]), nodes * 4)
-    return figures | {"And with 4 unrelated pods a node, MiB": await _peak_after_a_start(rig)}
-
-
-async def _peak_after_a_start(rig):
     with rig.operator() as operator:
-        await operator.until_idle()
-        return operator.peak_mib()
+        seconds = await until_at_work(rig, operator)
+        peak = operator.peak_mib()
+    await rig.plant(fixtures.unrelated_pod(nodes[0]), nodes * 4)
+    return {"Operand pods a node": len(daemonsets), "Restart with them, s": seconds, "Peak memory with them, MiB": peak}
+
+
+async def until_at_work(rig, operator):
+    """Seconds from its start until it labels a new node. One that still waits for a list is idle too."""
+    name = (await rig.client.create(NODES, rig.next_node()))["metadata"]["name"]
+
+    async def is_labelled():
+        return LABELLED in (await rig.client.get(NODES, name))["metadata"]["labels"]
+
+    await operator.until(is_labelled, every=0.5)
+    seconds = time.monotonic() - operator.began
+    await operator.until_idle()
+    return seconds
 
 
 async def command_seconds(rig, *arguments):
@@ -64,7 +73,6 @@ async def joining(rig, operator, count):
         await rig.add_nodes(count)
         await until_labelled(rig, operator, count)
 
-    await operator.until_idle()
     trail, joined, repairs = rig.trail(), asyncio.create_task(join()), []
     # A few, since an object that is edited all the time is rightly left alone for a while.
     while not joined.done() and len(repairs) < 5 and math.inf not in repairs:

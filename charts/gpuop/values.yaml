@@ -32,7 +32,7 @@ operator:
   logging:
     level: info
   resources:
-    requests: {cpu: 200m, memory: 100Mi}
+    requests: {cpu: 50m, memory: 128Mi}
     limits: {cpu: 500m, memory: 350Mi}
   nodeSelector:
     kubernetes.io/os: linux

@@ -37,7 +37,7 @@ def operator(
       gpuop operator --leader-elect
       gpuop operator --context staging --log-level debug
     """
-    import asyncio
+    import uvloop
 
     from gpuop import logs
     from gpuop.controller.process import run
@@ -59,7 +59,7 @@ def operator(
     gc.freeze()
     gc.set_threshold(20_000)
     try:
-        raise typer.Exit(asyncio.run(run(settings)))
+        raise typer.Exit(uvloop.run(run(settings)))
     except BadKubeconfig as error:
         raise BadInput(str(error)) from None
 

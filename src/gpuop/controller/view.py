@@ -75,6 +75,8 @@ class View:
         self._foreign_pods = Cache(
             client, resources.PODS, _node_name, self._on_foreign_pod, labels=f"{names.DRIVER_SELECTOR},!{names.OPERAND}"
         )
+        # Some servers would otherwise read every pod from etcd to fill one page, and not answer in time.
+        self._foreign_pods.from_memory = True
         self.nodes = Cache(client, resources.NODES, Node.from_manifest, self._on_node, decoder=Decoder(NODE_FIELDS))
         self.namespace = Cache(client, resources.NAMESPACES, _labels, self._on_any, name=namespace)
         self.config_maps = Cache(
@@ -126,7 +128,6 @@ class View:
 
     async def load(self) -> list[str]:
         """Lists everything once, in place of `run`. Returns the kinds that may not be listed."""
-        self._foreign_pods.from_memory = True
         outcomes = await asyncio.gather(*(cache.load() for cache in self._caches), return_exceptions=True)
         failures = [(cache, error) for cache, error in zip(self._caches, outcomes, strict=True) if error]
         for _, error in failures:

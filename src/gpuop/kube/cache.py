@@ -51,7 +51,7 @@ class Cache(Generic[T]):
         self.on_state: Callable[[], None] = lambda: None
         """Runs when `is_served` or `error` changes."""
         self.from_memory = False
-        """For a reader that writes nothing, and so can do with a list that is a moment old."""
+        """For a reader that can do with a list that is a moment old."""
         self._client, self._reduce, self._on_change = client, reduce, on_change
         self._namespace, self._optional = namespace, optional
         selectors = {"labelSelector": labels, "fieldSelector": f"metadata.name={name}" if name else fields}

@@ -1,7 +1,6 @@
 """Authenticated HTTP to the API server."""
 
 import os
-from asyncio import sslproto
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
@@ -23,9 +22,6 @@ TIMEOUT = 35.0
 """Just above the longest that an admission webhook may take."""
 _LONGEST_WAIT = 60.0
 """Whatever Retry-After asks for."""
-
-# asyncio gives each TLS connection a buffer of 256 KiB, and the operator holds some forty.
-sslproto.SSLProtocol.max_size = 32 * 2**10
 
 
 class _Connector(aiohttp.TCPConnector):

@@ -32,7 +32,8 @@ class WorkQueue(Generic[K]):
 
     def add_after(self, key: K, seconds: float) -> None:
         """Of several times for one key, the earliest stands."""
-        loop = asyncio.get_running_loop()
+        # For less than a millisecond, uvloop makes no timer.
+        loop, seconds = asyncio.get_running_loop(), max(seconds, 0.001)
         if timer := self._timers.get(key):
             if timer.when() <= loop.time() + seconds:
                 return

@@ -20,8 +20,8 @@ operator:
     level: info
   resources:
     requests:
-      cpu: '200m'
-      memory: '100Mi'
+      cpu: '50m'
+      memory: '128Mi'
     limits:
       cpu: '500m'
       memory: '350Mi'

@@ -142,4 +142,4 @@ def gpu_counts(resources: Mapping[str, str]) -> dict[str, int]:
 
 def _shared(mapping: Mapping[str, str]) -> dict[str, str]:
     """Thousands of nodes repeat the same keys and values; keep one copy of each."""
-    return {sys.intern(key): sys.intern(value) for key, value in mapping.items()}
+    return dict(zip(map(sys.intern, mapping), map(sys.intern, mapping.values()), strict=True))
