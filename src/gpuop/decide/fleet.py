@@ -16,7 +16,7 @@ from gpuop.model.upgrade_record import read_record
 
 T = TypeVar("T", bound=Hashable)
 
-_seen = lru_cache(maxsize=256)(lambda value: value)
+_seen = lru_cache(maxsize=32)(lambda value: value)
 
 
 def _one_copy(value: T) -> T:
