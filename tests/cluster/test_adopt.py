@@ -12,6 +12,8 @@ from tests.cluster import nvidias
 from tests.cluster.harness import POLICY
 from tests.helpers import PLUGIN, TOOLKIT, container, gpuop, node, policy
 
+pytestmark = pytest.mark.long
+
 DRIVERS = "app.kubernetes.io/component=nvidia-driver"
 AUTOMATIC = {"upgradePolicy": {"autoUpgrade": True}}
 
@@ -39,7 +41,6 @@ def adopt_with_an_interruption_after_every_step(cluster):
     return done
 
 
-@pytest.mark.long
 def test_a_cluster_moves_to_our_chart_with_no_driver_restarted(cluster):
     cluster.revoke_access()
     for manifest in (nvidias.gpu_node("gpu-0"), nvidias.gpu_node("gpu-1", "ubuntu", "22.04")):
@@ -132,7 +133,6 @@ def test_a_driver_pod_that_nobody_adopted_is_left_running(cluster):
 
 
 @pytest.mark.parametrize("flags", [(), ("--leader-elect",)])
-@pytest.mark.long
 def test_nothing_is_written_while_nvidias_operator_holds_the_lease(cluster, flags):
     for manifest in (node(), policy()):
         cluster.create(manifest)

@@ -11,6 +11,8 @@ from gpuop.model import names
 from gpuop.sandbox.admin import wait_for
 from tests.helpers import DRIVER, VALIDATOR, config_map, container, node
 
+pytestmark = pytest.mark.long
+
 GPU = {"resources": {"limits": {"nvidia.com/gpu": "1"}}}
 
 
@@ -146,7 +148,6 @@ def test_a_pod_that_holds_a_gpu_by_a_claim_is_evicted(cluster):
     assert jobs(cluster) == ["nic"]
 
 
-@pytest.mark.long
 def test_a_failed_node_goes_back_to_its_last_good_driver_until_the_policy_is_corrected(cluster):
     cluster.install(spec(rollback=True), fleet(2))
     cluster.set_spec(spec("crashing", rollback=True))
@@ -159,7 +160,6 @@ def test_a_failed_node_goes_back_to_its_last_good_driver_until_the_policy_is_cor
     wait_for(lambda: len(cluster.all("DaemonSet", f"app={DRIVER}")) == 1, "the last good DaemonSet to go")
 
 
-@pytest.mark.long
 def test_an_operator_killed_at_each_step_keeps_the_budget_and_finishes(cluster):
     operator = cluster.install(spec(), fleet(3))
     for number in range(3):
@@ -196,7 +196,6 @@ def test_a_node_changes_pool_only_through_an_upgrade(cluster):
     assert ("6.8.0" in container(moved["spec"])["image"], jobs(cluster)) == (True, [])
 
 
-@pytest.mark.long
 def test_nvidia_drivers_share_out_the_nodes_and_a_conflict_touches_only_the_contested(cluster):
     def resource(name, version, **more):
         manifest = {"apiVersion": "nvidia.com/v1alpha1", "kind": "NVIDIADriver", "metadata": {"name": name}}
