@@ -4,9 +4,10 @@ import pytest
 
 from gpuop.cli.plan_text import plan_lines
 from gpuop.decide.changes import given
-from gpuop.decide.changes.evictions import Budget, Drains, Resident
+from gpuop.decide.changes.evictions import Drains, Resident
 from gpuop.decide.changes.fields import changed_fields
 from gpuop.decide.changes.plan import Cost, Eviction, ObjectChange, Plan, PodChange
+from gpuop.model.budgets import Budget
 from gpuop.model.driver_policy import UpgradePolicy
 from gpuop.model.policy import parse_spec
 from gpuop.model.tenants import Tenant

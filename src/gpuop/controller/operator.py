@@ -15,7 +15,7 @@ from gpuop.kube.client import Client
 from gpuop.logs import log
 
 _BACKLOG, _BATCH_SECONDS = 50, 0.5
-"""With so many nodes yet to label, changes are taken in batches, which costs less than half as much."""
+"""With so many nodes yet to label, changes are taken in batches, which costs less CPU."""
 
 
 async def operate(client: Client, view: View, settings: Settings, metrics: Metrics) -> None:

@@ -10,7 +10,6 @@ from gpuop.controller.tenants import Tenants
 from gpuop.decide.diagnosis.evidence import (
     EVENT_FIELDS,
     HOLDUP_FIELDS,
-    Budget,
     BudgetsIn,
     Event,
     Evidence,
@@ -28,6 +27,7 @@ from gpuop.kube.errors import ApiError
 from gpuop.kube.pod_logs import read_log
 from gpuop.kube.resources import DISRUPTION_BUDGETS, EVENTS, PODS
 from gpuop.model import names
+from gpuop.model.budgets import Budget
 from gpuop.model.masking import masked_text
 from gpuop.model.policy import PolicySpec
 

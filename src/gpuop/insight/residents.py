@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from gpuop.controller.tenants import Tenants
-from gpuop.decide.changes.evictions import Budget, Resident
+from gpuop.decide.changes.evictions import Resident
 from gpuop.kube.client import Client, Object
 from gpuop.kube.errors import ApiError
 from gpuop.kube.resources import DISRUPTION_BUDGETS, PODS, RESOURCE_CLAIMS, Resource
 from gpuop.model import names
+from gpuop.model.budgets import Budget
 from gpuop.model.names import OPERAND
 from gpuop.model.policy import PolicySpec
 from gpuop.model.tenants import Tenant

@@ -1,12 +1,13 @@
 """Whom the drains would evict, and who would hold them up."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from gpuop.decide.changes.plan import Eviction, Obstacle
 from gpuop.decide.upgrade.eviction import to_evict
+from gpuop.model.budgets import Budget
 from gpuop.model.driver_policy import UpgradePolicy
 from gpuop.model.names import Manifest
 from gpuop.model.selectors import selects
@@ -30,40 +31,6 @@ class Resident:
             kind, name = "Deployment", name.removesuffix(suffix)
         is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in status.get("conditions", ()))
         return cls(tenant, f"{kind} {tenant.namespace}/{name}", status.get("phase") != "Pending", is_ready)
-
-
-@dataclass(frozen=True, slots=True)
-class Budget:
-    namespace: str
-    name: str
-    selector: str
-    allowed: int
-    spares_unready: bool
-
-    @classmethod
-    def of(cls, manifest: Manifest) -> Self | None:
-        """None for one without a selector, which guards no pod."""
-        metadata, spec, status = manifest["metadata"], manifest["spec"], manifest.get("status", {})
-        if "selector" not in spec:
-            return None
-        is_healthy = status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0
-        spares_unready = not is_healthy and spec.get("unhealthyPodEvictionPolicy") != "AlwaysAllow"
-        selector = ",".join(_terms(spec["selector"]))
-        return cls(
-            metadata["namespace"], metadata["name"], selector, status.get("disruptionsAllowed", 0), spares_unready
-        )
-
-    def __str__(self) -> str:
-        return f"PodDisruptionBudget {self.namespace}/{self.name}"
-
-
-def _terms(selector: Manifest) -> Iterator[str]:
-    yield from (f"{key}={value}" for key, value in selector.get("matchLabels", {}).items())
-    for each in selector.get("matchExpressions", ()):
-        if each["operator"] in ("In", "NotIn"):
-            yield f"{each['key']} {each['operator'].lower()} ({','.join(each['values'])})"
-        else:
-            yield each["key"] if each["operator"] == "Exists" else f"!{each['key']}"
 
 
 class Drains:

@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any, Generic, Self, TypeVar, cast
 
 from gpuop.decide.diagnosis.findings import Clue
+from gpuop.model.budgets import Budget
 from gpuop.model.names import Manifest
 from gpuop.model.tenants import Tenant
 
@@ -75,30 +76,6 @@ class Holdup:
             has_sandbox=any(each.get("imageID") or each.get("restartCount") for each in every),
             exit=f"exit code {ended.get('exitCode')} ({ended.get('reason', 'no reason')})" if ended else "",
         )
-
-
-@dataclass(frozen=True, slots=True)
-class Budget:
-    namespace: str
-    name: str
-    selector: str
-    allowed: int
-
-    @classmethod
-    def of(cls, manifest: Manifest) -> Self | None:
-        """None for one without a selector, which guards no pod."""
-        metadata, selector = manifest["metadata"], manifest["spec"].get("selector")
-        if selector is None:
-            return None
-        forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
-        terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
-        for each in selector.get("matchExpressions", ()):
-            terms.append(forms[each["operator"]].format(each["key"], ",".join(each.get("values", ()))))
-        allowed = manifest.get("status", {}).get("disruptionsAllowed", 0)
-        return cls(metadata["namespace"], metadata["name"], ",".join(terms), allowed)
-
-    def __str__(self) -> str:
-        return f"PodDisruptionBudget {self.namespace}/{self.name}"
 
 
 class Question(Generic[T]):
