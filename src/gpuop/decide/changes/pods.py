@@ -13,19 +13,23 @@ from gpuop.decide.node_configs import plugin_config_key
 from gpuop.decide.upgrade.snapshot import Snapshot
 from gpuop.model import names
 from gpuop.model.driver_policy import UpgradePolicy
+from gpuop.model.mig_config import MIG_FILE
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
 from gpuop.model.pods import Pod, PodState
 from gpuop.model.selectors import admits
+from gpuop.operands.mig_manager import own_layouts
 from gpuop.operands.plugin_config import reads_configs
 from gpuop.operands.site import Site
 from gpuop.operands.stack import OPERANDS
 
+NEW_DRIVER, AFTER_THE_DRIVER = "new driver", "after the driver"
+NEW_LAYOUT, NEW_MPS = "applies a MIG layout", "starts MPS anew"
+"""The reasons that the warnings go by."""
+
 _Fate = tuple[Literal["restart", "start", "stop", "reload", "keep"], str]
 _ROLLS: _Fate = "restart", "rolling update"
 _MOVES: _Fate = "restart", "moves to another DaemonSet"
-_NEW_DRIVER: _Fate = "restart", "new driver"
-_AFTER_THE_DRIVER: _Fate = "restart", "after the driver"
 _REVALIDATES: _Fate = "restart", "validates the node again"
 _KEEPS: _Fate = "keep", "old template until it is deleted"
 _RELOADS: _Fate = "reload", "its config changes"
@@ -76,12 +80,14 @@ class PodFates:
     ) -> None:
         """`before` and `after` are the DaemonSets. `changes` are the user's and the operator's."""
         self._before, self._after, self._rollout, self._site = before, after, rollout, site
-        config_map = "ConfigMap", site and site.spec.device_plugin.config.name
-        self._edited_configs = {field.path for e in changes if (e.kind, e.name) == config_map for field in e.fields}
+        self._edited = {(e.name, field.path) for e in changes if e.kind == "ConfigMap" for field in e.fields}
         self._drained = {name for wave in rollout.waves for name in wave}
         updates = [each for each in changes if (each.action, each.kind) == ("update", "DaemonSet")]
         self._updated = {each.name for each in updates}
         self._retemplated = {e.name for e in updates if any(f.path.startswith("spec.template.") for f in e.fields)}
+        self._has_new_layouts = (site and own_layouts(site.spec), f"data.{MIG_FILE}") in self._edited or any(
+            "volumes[mig-parted-config]" in field.path for each in updates for field in each.fields
+        )
 
     def of(
         self, before: Mapping[str, Node], after: Mapping[str, Node], pods: Mapping[str, Sequence[Pod]]
@@ -114,15 +120,28 @@ class PodFates:
         holders = _holding_the_drivers_files(after, pods) if after.name in self._rollout.new_drivers else ()
         for operand in running.keys() | gets.keys():
             pod, name = running.get(operand), gets.get(operand)
-            if pod is None:
-                if name not in had:
-                    yield operand, ("start", "")
-            elif name is None:
-                yield operand, ("stop", "")
+            fate: _Fate | None
+            if name is None:
+                fate = "stop", ""
+            elif pod is None:
+                fate = None if name in had else ("start", "")
             else:
                 fate = self._fate(pod, name, pod.uid in behind, operand in holders)
-                if fate := fate or self._new_config(name, before or after, after):
-                    yield operand, fate
+                if fate in (None, _KEEPS):
+                    fate = self._new_config(name, before or after, after) or fate
+            if operand == "mig-manager" and name and before:
+                fate = self._with_layout(fate, before, after)
+            if fate:
+                yield operand, fate
+
+    def _with_layout(self, fate: _Fate | None, before: Node, after: Node) -> _Fate | None:
+        """The MIG manager reads its layouts when it starts, and when the node's label changes."""
+        had, gets = (each.labels.get(names.MIG_CONFIG) for each in (before, after))
+        if not gets or (gets == "all-disabled" and not _may_be_partitioned(before)):
+            return fate
+        if fate is None or fate == _KEEPS:
+            return ("reload", NEW_LAYOUT) if had != gets else _MISSES_THE_EDIT if self._has_new_layouts else fate
+        return (fate[0], NEW_LAYOUT) if had != gets or fate[0] == "start" or self._has_new_layouts else fate
 
     def _new_config(self, daemonset: str, before: Node, after: Node) -> _Fate | None:
         """NVIDIA's config-manager follows the node's label, but not the ConfigMap."""
@@ -130,21 +149,23 @@ class PodFates:
             return None
         had, gets = (plugin_config_key(self._site, each) for each in (before, after))
         if gets is not None and had != gets:
-            return _RELOADS
-        if f"data.{gets}" in self._edited_configs:
+            # Ours lets its clients finish first.
+            is_nvidias_mps = _operand(self._after[daemonset]) == "mps-control-daemon" and not self._site.is_native
+            return ("reload", NEW_MPS) if is_nvidias_mps else _RELOADS
+        if (self._site.spec.device_plugin.config.name, f"data.{gets}") in self._edited:
             return _RELOADS if self._site.is_native else _MISSES_THE_EDIT
         return None
 
     def _fate(self, pod: Pod, daemonset: str, is_behind: bool, holds_files: bool) -> _Fate | None:
         is_retemplated = daemonset in self._retemplated
         if pod.operand == "driver" and pod.node in self._rollout.new_drivers:
-            return _NEW_DRIVER
+            return "restart", NEW_DRIVER
         if daemonset != pod.daemonset:
             return _MOVES
         if is_behind or (is_retemplated and _rolls(self._after[daemonset])):
             return _ROLLS
         if holds_files:
-            return _AFTER_THE_DRIVER
+            return "restart", AFTER_THE_DRIVER
         if pod.operand == "validator" and pod.node in self._drained:
             return _REVALIDATES
         return _KEEPS if is_retemplated else None
@@ -152,6 +173,14 @@ class PodFates:
 
 def _rolls(daemonset: Manifest) -> bool:
     return bool(daemonset["spec"]["updateStrategy"]["type"] == "RollingUpdate")
+
+
+def _may_be_partitioned(node: Node) -> bool:
+    return (
+        node.labels.get(names.MIG_CONFIG, "") not in ("", "all-disabled")
+        or "-MIG-" in node.labels.get(names.GPU_PRODUCT, "")
+        or any(key.startswith(names.MIG_RESOURCE) for key in node.labels)
+    )
 
 
 def _holding_the_drivers_files(node: Node, pods: Sequence[Pod]) -> set[str]:

@@ -1,8 +1,10 @@
 """What a plan says beside its changes."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from gpuop.decide.changes.plan import Cost, ObjectChange
+from gpuop.decide.changes.pods import AFTER_THE_DRIVER, NEW_DRIVER, NEW_LAYOUT, NEW_MPS
 from gpuop.decide.upgrade.eviction import some_of
 from gpuop.model.names import MIG_CONFIG
 from gpuop.model.problems import Problem
@@ -24,6 +26,21 @@ NOT_THE_FILES = Problem(
     "The plan includes work that is due without these files.",
     "The operator is busy with it, is not running, or is another version than this gpuop.",
     warning=True,
+)
+_MIG_CHANGES = Problem(
+    "MIGChanges",
+    "The MIG manager would stop the operands and partition the GPUs anew if their layout differs, with no drain.",
+    "Drain the node first.",
+    warning=True,
+)
+_DRIVER_STOPS = Problem(
+    "DriverStops",
+    "The driver's pod would stop with no drain, under any GPU pod on the node.",
+    "Drain the node first.",
+    warning=True,
+)
+_MPS_STOPS = Problem(
+    "MPSStops", "The MPS daemon would stop, which ends its clients.", "Let their work finish first.", warning=True
 )
 
 _WITHOUT = {
@@ -68,13 +85,18 @@ def blind_spots(unseen: Sequence[str]) -> Iterator[Problem]:
 
 
 def hazards(cost: Cost, given: Sequence[ObjectChange]) -> Iterator[tuple[Problem, list[str]]]:
-    if nodes := [each.name for each in given if any(f.path == f"labels.{MIG_CONFIG}" for f in each.fields)]:
-        cause = "The MIG manager would stop the operands and partition the GPUs anew, with no drain."
-        yield Problem("MIGChanges", cause, "Drain the node first.", warning=True), nodes
+    """What ends GPU work with no drain. Each comes once, with all of its nodes."""
+    nodes = defaultdict[Problem, set[str]](set)
+    for change in given:
+        # Also where the MIG manager has yet to come.
+        if any(field.path == f"labels.{MIG_CONFIG}" for field in change.fields):
+            nodes[_MIG_CHANGES].add(change.name)
     for each in cost.pods:
-        if (each.action, each.operand) == ("stop", "driver"):
-            cause = "The driver's pod would stop with no drain, under any GPU pod on the node."
-            yield Problem("DriverStops", cause, "Drain the node first.", warning=True), each.nodes
-        elif each.action in ("stop", "restart") and each.operand == "mps-control-daemon":
-            cause = "The MPS daemon would stop, which ends its clients."
-            yield Problem("MPSStops", cause, "Let their work finish first.", warning=True), each.nodes
+        ends = each.action in ("stop", "restart") and each.reason not in (NEW_DRIVER, AFTER_THE_DRIVER)
+        if each.reason == NEW_LAYOUT:
+            nodes[_MIG_CHANGES].update(each.nodes)
+        elif ends and each.operand in ("driver", "vgpu-manager"):
+            nodes[_DRIVER_STOPS].update(each.nodes)
+        elif (ends and each.operand == "mps-control-daemon") or each.reason == NEW_MPS:
+            nodes[_MPS_STOPS].update(each.nodes)
+    return ((problem, sorted(where)) for problem, where in nodes.items())
