@@ -6,10 +6,10 @@ from gpuop.cli.plan_text import plan_lines
 from gpuop.decide.changes import given
 from gpuop.decide.changes.evictions import Drains, Resident
 from gpuop.decide.changes.fields import changed_fields
-from gpuop.decide.changes.plan import Cost, Eviction, ObjectChange, Plan, PodChange
+from gpuop.decide.changes.plan import Cost, Eviction, ObjectChange, Plan, PodChange, Remark
 from gpuop.model.budgets import Budget
 from gpuop.model.driver_policy import UpgradePolicy
-from gpuop.model.policy import parse_spec
+from gpuop.model.policy import InvalidPolicy, parse_spec
 from gpuop.model.tenants import Tenant
 from tests.helpers import config_map, policy
 
@@ -29,6 +29,12 @@ def test_a_secret_in_a_file_is_masked_and_its_change_is_told(after, is_secret):
     assert ([each.secret for each in fields], "a secret changes" in text) == ([is_secret], is_secret)
     assert "password=***" in text
     assert "first" not in repr(fields) and "second" not in repr(fields)
+
+
+def test_a_problem_that_quotes_a_setting_is_masked():
+    with pytest.raises(InvalidPolicy) as refusal:
+        parse_spec({"driver": {"env": ["HTTPS_PROXY=http://ann:hunter2@proxy"]}})
+    assert "http://ann:***@proxy" in Remark("InvalidPolicy", str(refusal.value), "", False, []).cause
 
 
 def test_a_licence_token_and_binary_data_never_show():

@@ -11,7 +11,9 @@ MASK = "***"
 
 _SECRET_WORD = re.compile(
     r"passw(or)?d|passphrase|secret|token(?!iz)|credential|authorization(?!\.k8s)"
-    r"|(api|access|private|license|activation|account)[-_.]?key|(^|[-_.])(pass|auth)$|[-_.]pwd$",
+    r"|(api|access|private|license|activation|account)[-_.]?key|(^|[-_.])(pass|auth)$|[-_.]pwd?$"
+    # zypper's parameter, and curl's option that takes NAME:PASSWORD.
+    r"|proxy(pass|-user)$",
     re.IGNORECASE,
 )
 # These say where a secret is kept, which is what a reader needs.

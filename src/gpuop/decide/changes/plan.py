@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from gpuop.model.masking import masked_text
+
 
 class _Part(msgspec.Struct, frozen=True, rename="camel"):
     pass
@@ -74,6 +76,10 @@ class Remark(_Part, frozen=True):
     cure: str
     warning: bool
     nodes: list[str]
+
+    def __post_init__(self) -> None:
+        # It may quote a setting.
+        msgspec.structs.force_setattr(self, "cause", masked_text(self.cause))
 
 
 class Plan(_Part, frozen=True):
