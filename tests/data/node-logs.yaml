@@ -1,5 +1,6 @@
 # What NVIDIA's containers print as they fail. The messages are those of the driver container's script, the driver
-# manager, nvidia-installer, apt, dnf, modprobe, the kernel, the device plugin and the MIG manager; the rest is made up.
+# manager, nvidia-installer, apt, dnf, zypper, curl, modprobe, the kernel, the device plugin and the MIG manager.
+# Hosts, versions, times and the order of lines are made up.
 apt-unreachable: |
   Starting installation of NVIDIA driver version 580.95.05 for Linux kernel version 6.8.0-59-generic
   Updating the package cache...
@@ -78,13 +79,29 @@ no-device: |
   modprobe: ERROR: could not insert 'nvidia': No such device
 untrusted: |
   Updating the package cache...
-  W: Failed to fetch https://mirror.example/ubuntu/dists/noble/InRelease  Certificate verification failed: The certificate is NOT trusted.
+  W: Failed to fetch https://mirror.example/ubuntu/dists/noble/InRelease  Certificate verification failed: The certificate is NOT trusted. The certificate issuer is unknown.
   Could not resolve Linux kernel version
 no-subscription: |
   Error: Failed to download metadata for repo 'rhel-9-for-x86_64-baseos-eus-rpms': Cannot download repomd.xml
   Installing elfutils...
   Error: Unable to find a match: elfutils-libelf-devel.x86_64
   FATAL: failed to install elfutils-libel-devel. RHEL entitlement may be improperly deployed.
+expired-subscription: |
+  Updating the package cache...
+  Errors during downloading metadata for repository 'rhel-8-for-x86_64-baseos-rpms':
+    - Status code: 403 for https://cdn.redhat.com/content/dist/rhel8/8/x86_64/baseos/os/repodata/repomd.xml (IP: 192.0.2.7)
+  Error: Failed to download metadata for repo 'rhel-8-for-x86_64-baseos-rpms': Cannot download repomd.xml: Cannot download repodata/repomd.xml: All mirrors were tried
+  FATAL: failed to reach RHEL package repositories.  Ensure that the cluster can access the proper networks.
+dnf-untrusted: |
+  Errors during downloading metadata for repository 'mirror':
+    - Curl error (60): SSL peer certificate or SSH remote key was not OK for https://mirror.example/repodata/repomd.xml [SSL certificate problem: unable to get local issuer certificate]
+  FATAL: failed to reach RHEL package repositories.  Ensure that the cluster can access the proper networks.
+zypper-unreachable: |
+  Download (curl) error for 'https://mirror.example/repodata/repomd.xml':
+  Error message: Could not resolve host: mirror.example
+  Repository 'mirror' is invalid.
+zypper-no-headers: |
+  No provider of 'kernel-default-devel=6.4.0-150600.23.25' found.
 build: |
   Generating Linux kernel version string...
   ERROR: An error occurred while performing the step: "Building kernel modules". See /var/log/nvidia-installer.log for details.

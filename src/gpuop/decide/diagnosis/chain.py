@@ -40,7 +40,7 @@ def _first_break(scene: Scene, patient: Patient) -> Finding | None:
         return _without_gpu(scene, patient)
     if plan.placement is None:
         # Whoever took the operands off it has supplied their own.
-        is_served = any(patient.stock.allocatable.values())
+        is_served = any(patient.stock.allocatable.values()) or any(patient.stock.others.values())
         return None if is_served else labels.opt_out(patient, "operands") or labels.unselected(scene, patient)
     if not node.ready:
         return _not_ready(patient)
@@ -111,6 +111,8 @@ def _along_the_chain(scene: Scene, patient: Patient) -> Iterator[Finding]:
     yield from (each for each in configs if names.MIG_CONFIG in each.cause)
     if mig := gpus.mig_change(scene, patient):
         yield mig
+        # A manager that keeps failing will never end its change.
+        yield from filter(None, (_of_slot(scene, patient, each) for each in rest if each[0].operand == "mig-manager"))
         yield from _by_themselves(scene, patient, rest)
         return
     if any(paused for _, _, paused in patient.slots):

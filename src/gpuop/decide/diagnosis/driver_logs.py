@@ -1,7 +1,7 @@
 """The failures of a driver pod that can be told from its log."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuop.decide.diagnosis.findings import Finding, Link, without_colours
 from gpuop.model import names
@@ -33,6 +33,14 @@ class _Sign:
         return Finding(Link.DRIVER, self.reason, self.cause.format(kernel=node.kernel), cure, self.commands)
 
 
+_NO_SUBSCRIPTION = _Sign(
+    "SubscriptionMissing",
+    # Only the base repositories: the others refuse many a valid subscription.
+    (r"(Status code: 403|Curl error \(58\):.*) for https://cdn\.redhat\.com/content/dist/rhel",),
+    "The driver container has no valid Red Hat subscription to install packages with.",
+    "Register the node with subscription-manager, or name a ConfigMap with your mirror in "
+    "spec.driver.repoConfig.configMapName.",
+)
 # In order of precedence: without its repositories a driver finds no headers either. The installer's general advice
 # after any failure to load names nouveau and signatures, so neither word alone is a sign.
 _SIGNS = (
@@ -85,6 +93,7 @@ _SIGNS = (
         "The driver container does not trust the certificate of its package repository or proxy.",
         "Put the authority's certificate in a ConfigMap, and name that in spec.driver.certConfig.name.",
     ),
+    _NO_SUBSCRIPTION,
     _Sign(
         "RepositoryUnreachable",
         (
@@ -98,13 +107,8 @@ _SIGNS = (
         "Set http_proxy and https_proxy in spec.driver.env, or name a ConfigMap with your mirror in "
         "spec.driver.repoConfig.configMapName, or set spec.driver.usePrecompiled.",
     ),
-    _Sign(
-        "SubscriptionMissing",
-        (r"RHEL entitlement may be improperly deployed",),
-        "The driver container has no Red Hat subscription to install packages with.",
-        "Register the node with subscription-manager, or name a ConfigMap with your mirror in "
-        "spec.driver.repoConfig.configMapName.",
-    ),
+    # The script guesses so after any failure of one step, that of the network too.
+    replace(_NO_SUBSCRIPTION, patterns=(r"RHEL entitlement may be improperly deployed",)),
     _Sign(
         "KernelHeadersMissing",
         (
@@ -126,7 +130,7 @@ _SIGNS = (
         "DriverInUse",
         (r"Could not unload NVIDIA driver kernel modules|[Ff]ailed to unload (the )?(NVIDIA |GPU )?driver",),
         "The old driver cannot be unloaded, because something still has a GPU open.",
-        "On the node, fuser -v /dev/nvidia* names the processes. If they are pods, empty the node:",
+        "On the node, fuser -v /dev/nvidia* names the processes. If they are pods, evict them, and all others there:",
         ("kubectl drain NODE --ignore-daemonsets", "kubectl uncordon NODE"),
     ),
 )

@@ -1,5 +1,6 @@
 """What the doctor finds."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,6 +9,7 @@ from enum import StrEnum
 from typing import Self
 
 from gpuop.model.masking import masked_text
+from gpuop.model.names import Manifest
 from gpuop.model.problems import Problem
 
 
@@ -51,6 +53,12 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _VAGUE = ("ContainerCrashing", "PodNotReady", "PodMissing")
 
 
+def policy_patch(policy: str, spec: Manifest) -> str:
+    """With the resource's group, since Kyverno has a ClusterPolicy too."""
+    patch = json.dumps({"spec": spec}).replace("'", r"\u0027")
+    return f"kubectl patch clusterpolicies.nvidia.com {policy} --type merge -p '{patch}'"
+
+
 def without_colours(text: str) -> str:
     return _ESCAPE_SEQUENCE.sub("", text)
 
@@ -63,9 +71,11 @@ class Clue:
     @classmethod
     def quoting(cls, source: str, text: str) -> Self:
         """For words that are not ours, which may be long, hold a password, or steer a terminal through `jq -r`."""
-        text = " ".join(masked_text(without_colours(text)).split())[: _LONGEST_CLUE + 1]
-        text = "".join(each if each.isprintable() else "?" for each in text)
-        return cls(source, text if len(text) <= _LONGEST_CLUE else f"{text[:_LONGEST_CLUE]}...")
+        text = " ".join(masked_text(without_colours(text)).split())
+        if len(text) > _LONGEST_CLUE:
+            # A wrapped error ends with its cause.
+            text = f"{text[: _LONGEST_CLUE // 2]} ... {text[-_LONGEST_CLUE // 2 :]}"
+        return cls(source, "".join(each if each.isprintable() else "?" for each in text))
 
 
 @dataclass(frozen=True, slots=True)

@@ -91,13 +91,12 @@ def supply(scene: Scene, patient: Patient) -> Finding | None:
 def _unhealthy(scene: Scene, faults: dict[str, tuple[str, str]], clue: Clue, log: LogOf) -> Finding:
     causes = sorted({cause for cause, _ in faults.values()})
     told = [f"{each} ({meaning})" if (meaning := _XIDS.get(each.removeprefix("XID "))) else each for each in causes]
-    needs_reboot = "XID 79" in causes or any("does not answer" in each for each in causes)
-    cure = "Drain the node, and " + (
-        "reboot it." if needs_reboot else "reset the GPU there with nvidia-smi -r -i UUID."
-    )
+    # NVIDIA's plugin stays through a drain and keeps the GPU open, so a reset would be refused.
+    needs_reboot = scene.spec.node_programs != "native" or "XID 79" in causes or "does not answer" in " ".join(causes)
+    mend = "reboot it" if needs_reboot else "reset the GPU there with nvidia-smi -r -i UUID"
+    cure = f"Drain the node, which evicts its jobs, {mend}, and uncordon it."
     cure += " If the fault comes back, have the GPU replaced."
     cure += "" if faults else " On the node, dmesg | grep Xid gives the cause."
-    cure += "" if scene.spec.node_programs == "native" or needs_reboot else " Then delete the plugin's pod."
     return Finding(
         Link.ALLOCATABLE,
         "GpuUnhealthy",
@@ -108,12 +107,15 @@ def _unhealthy(scene: Scene, faults: dict[str, tuple[str, str]], clue: Clue, log
     )
 
 
-def _mps(scene: Scene, patient: Patient, clues: list[Clue]) -> Finding:
+def _mps(scene: Scene, patient: Patient, clues: list[Clue]) -> Finding | None:
     cause = "The device plugin offers nothing until the MPS daemon is in step with it"
-    if not patient.slot("mps-control-daemon"):
+    if not (slot := patient.slot("mps-control-daemon")):
         cure = "Turn on spec.gfd.enabled, which sets the label that starts the daemon, or set it yourself:"
         command = f"kubectl label --overwrite node NODE {names.MPS_CAPABLE}=true"
         return Finding(Link.PLUGIN, "MpsNotInStep", f"{cause}, and none runs there.", cure, (command,), tuple(clues))
+    if slot[1] is None:
+        # Its absence is the finding.
+        return None
     question, lines = _log(scene, patient, "mps-control-daemon", _MPS)
     return Finding(
         Link.PLUGIN,

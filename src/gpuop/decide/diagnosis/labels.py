@@ -2,14 +2,13 @@
 
 import re
 
-from gpuop.decide.diagnosis.findings import Clue, Finding, Link
+from gpuop.decide.diagnosis.findings import Clue, Finding, Link, policy_patch
 from gpuop.decide.diagnosis.scene import Patient, Scene
 from gpuop.model import names
 from gpuop.model.nodes import Node
 
 _SOURCE = "label of the node"
 _GPU_HINT = re.compile(r"nvidia|accelerator|(^|[-./_])gpu")
-_BUILTIN = """kubectl patch clusterpolicy {} --type merge -p '{{"spec": {{"discovery": {{"builtin": true}}}}}}'"""
 
 
 def should_be_discovered(scene: Scene, node: Node) -> bool:
@@ -35,7 +34,8 @@ def undiscovered(scene: Scene) -> Finding:
         f"If it has no GPU, label it {names.GPU_PRESENT}=false. If the cluster has NFD, let its worker run there. "
         "Otherwise turn on gpuop's discovery:"
     )
-    return Finding(Link.DISCOVERY, "DiscoveryMissing", cause, cure, (_BUILTIN.format(scene.policy),), (clue,))
+    command = policy_patch(scene.policy, {"discovery": {"builtin": True}})
+    return Finding(Link.DISCOVERY, "DiscoveryMissing", cause, cure, (command,), (clue,))
 
 
 def without_gpu(node: Node) -> Finding:

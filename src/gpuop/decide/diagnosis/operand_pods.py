@@ -1,13 +1,12 @@
 """Why an operand's pod is absent from a node, or not ready there."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuop.decide.diagnosis.driver_logs import driver_failure, last_complaint, lines_of
 from gpuop.decide.diagnosis.evidence import Event, Holdup, HoldupOf, LogOf, WarningsOf
-from gpuop.decide.diagnosis.findings import Clue, Finding, Link
+from gpuop.decide.diagnosis.findings import Clue, Finding, Link, policy_patch
 from gpuop.decide.diagnosis.scene import Scene
 from gpuop.decide.health import Slot, Workload, problem_in, untolerated
 from gpuop.model import names
@@ -78,8 +77,8 @@ def absence(scene: Scene, node: Node, workload: Workload) -> Finding:
     by_pod_security = refusal is not None and "violates PodSecurity" in refusal.message
     # Without the label, the API server's own default applies.
     level = (scene.namespace_labels or {}).get(ENFORCE)
-    if (level != "privileged" and by_pod_security) or (level in ("baseline", "restricted") and not uid):
-        return pod_security(scene).citing(*([refusal.clue] if refusal else []))
+    if refusal and by_pod_security and level != "privileged":
+        return pod_security(scene).citing(refusal.clue)
     if refusal and not by_pod_security:
         cure = "Lift the quota or admission rule that the event names."
         cause = f"The API server refuses the pods of {workload.name}."
@@ -101,15 +100,16 @@ def pod_security(scene: Scene) -> Finding:
 
 def _with_toleration(scene: Scene, finding: Finding, node: Node, workload: Workload) -> Finding:
     taints = untolerated(node, workload)
-    # The list replaces the default toleration, and gets the startup taint's added to it.
-    kept = [each for each in workload.tolerations if each.get("key") != (scene.spec.startup_taint or object())]
+    finding = finding.citing(Clue("taints of the node", ", ".join(map(str, taints))))
+    if workload.operand in ("driver", "vgpu-manager") and (owner := node.labels.get(names.DRIVER_OWNER)):
+        return replace(finding, cure=f"Remove the taint, or add it to the tolerations of the NVIDIADriver {owner}.")
+    # The list replaces the default toleration.
+    kept = [each.manifest() for each in scene.spec.daemonsets.tolerations] or [names.GPU_TOLERATION]
     added = [{"key": each.key, "operator": "Exists", "effect": each.effect} for each in taints]
-    patch = json.dumps({"spec": {"daemonsets": {"tolerations": kept + added}}}).replace("'", r"\u0027")
     return replace(
         finding,
         cure="Remove the taint, or add it to spec.daemonsets.tolerations, which restarts the operands on all nodes:",
-        commands=(f"kubectl patch clusterpolicy {scene.policy} --type merge -p '{patch}'",),
-        evidence=(Clue("taints of the node", ", ".join(map(str, taints))),),
+        commands=(policy_patch(scene.policy, {"daemonsets": {"tolerations": kept + added}}),),
     )
 
 
@@ -127,14 +127,14 @@ def trouble(scene: Scene, node: Node, slot: Slot) -> Finding:
     if pod.is_ending:
         return plain.citing(Clue(f"status of pod {pod.name}", "Terminating"))
     if pod.state == PodState.CANNOT_PULL:
-        return _pull_failure(scene, plain, _warnings(scene, pod), said)
+        return _pull_failure(scene, plain, _warnings(scene, pod), holdup.message, said)
     if pod.state == PodState.CRASHING:
         return _crash(scene, node, pod, plain, holdup)
     if pod.state != PodState.NOT_READY:
-        return _missing_reference(scene, plain.link, said) or plain.citing(*said)
+        return _missing_reference(scene, plain.link, said, "--from-env-file") or plain.citing(*said)
     if not holdup.has_sandbox and (found := without_sandbox(scene, node, plain.link, _warnings(scene, pod))):
         return found
-    return _waiting(scene, node, pod, plain, holdup)
+    return _waiting(scene, pod, plain, holdup)
 
 
 def _warnings(scene: Scene, pod: Pod) -> Sequence[Event]:
@@ -150,7 +150,8 @@ def without_sandbox(scene: Scene, node: Node, link: Link, events: Sequence[Event
         return _missing_handler(scene, node, next(filter(None, found.groups()))).citing(event.clue)
     what = "mount a volume of" if event.reason == "FailedMount" else "create the sandbox of"
     cause, cure = f"The kubelet cannot {what} a pod.", "Mend on the node what the event names."
-    return _missing_reference(scene, link, [event.clue]) or Finding(link, event.reason, cause, cure, (), (event.clue,))
+    missing = _missing_reference(scene, link, [event.clue], "--from-file")
+    return missing or Finding(link, event.reason, cause, cure, (), (event.clue,))
 
 
 def _missing_handler(scene: Scene, node: Node, handler: str) -> Finding:
@@ -171,22 +172,23 @@ def _missing_handler(scene: Scene, node: Node, handler: str) -> Finding:
     )
 
 
-def _missing_reference(scene: Scene, link: Link, clues: Sequence[Clue]) -> Finding | None:
+def _missing_reference(scene: Scene, link: Link, clues: Sequence[Clue], source: str) -> Finding | None:
     for clue in clues:
         if found := _NOT_FOUND.search(clue.text):
             kind, create = ("Secret", "secret generic") if found[1] == "secret" else ("ConfigMap", "configmap")
             cause = f"{kind} {scene.namespace}/{found[2]}, which an operand needs, does not exist."
-            command = scene.kubectl(f"create {create} {found[2]} --from-file=FILE")
+            command = scene.kubectl(f"create {create} {found[2]} {source}=FILE")
             return Finding(
                 link, f"{kind}Missing", cause, "Correct its name in the policy, or create it:", (command,), (clue,)
             )
     return None
 
 
-def _pull_failure(scene: Scene, plain: Finding, events: Sequence[Event], said: list[Clue]) -> Finding:
-    clues = [each.clue for each in events if "Failed to pull image" in each.message][:1] or said
+def _pull_failure(scene: Scene, plain: Finding, events: Sequence[Event], status: str, said: list[Clue]) -> Finding:
+    failure = next((each for each in events if "Failed to pull image" in each.message), None)
+    clues = [failure.clue] if failure else said
     # The image's own name must not pass for the registry's words.
-    words = re.sub(r'"[^"]*"', "", " ".join(each.text for each in clues))
+    words = re.sub(r'"[^"]*"', "", failure.message if failure else status)
     why, cure = next(((why, cure) for sign, why, cure in _PULL_FAILURES if re.search(sign, words)), ("", ""))
     secrets = ((each, re.search(r"image pull secrets \(([-.a-z0-9]+)", each.message)) for each in events)
     event, found = next((each for each in secrets if each[1]), (None, None))
@@ -210,14 +212,12 @@ def _crash(scene: Scene, node: Node, pod: Pod, plain: Finding, holdup: Holdup) -
     return replace(plain, cure="Read its log:", commands=(command,), evidence=tuple(clues))
 
 
-def _waiting(scene: Scene, node: Node, pod: Pod, plain: Finding, holdup: Holdup) -> Finding:
+def _waiting(scene: Scene, pod: Pod, plain: Finding, holdup: Holdup) -> Finding:
+    """A container that runs on has survived whatever its log complains of."""
     if not holdup.is_running:
         waits = f"container {holdup.container} has not started" if holdup.container else "no container has started"
         return plain.citing(Clue(f"status of pod {pod.name}", waits))
     question = LogOf(pod.name, holdup.container, False, pod.daemonset)
     lines = lines_of(scene.evidence.ask(question) or "")
-    # A container that runs on is stuck only on what it has said last.
-    if plain.link == Link.DRIVER and (known := driver_failure(lines[-3:], node)):
-        return known[0].citing(question.clue(known[1]))
     plain = replace(plain, commands=(scene.kubectl(f"logs {pod.name} -c {holdup.container}"),))
     return plain.citing(*map(question.clue, lines[-1:]))

@@ -33,21 +33,11 @@ def upgrade_finding(scene: Scene, patient: Patient) -> Finding | None:
         is_evicting = record and record.phase in (Phase.POD_DELETION, Phase.DRAIN) and step.wake_at
         held = _eviction(scene, now, tenants) if is_evicting and tenants else None
         return held.citing(state) if held else replace(finding, warning=True)
-    if problem.reason == "UpgradeBlocked" and tenants:
-        leaving = _leaving(now, tenants)
-        refused = [each for each in leaving if f"{each} " in problem.cause]
-        return replace(
-            finding, commands=tuple(f"kubectl -n {each.namespace} delete pod {each.name}" for each in refused)
-        )
     return replace(finding, warning=problem.reason == "UpgradeSkipped")
 
 
-def _leaving(now: Snapshot, tenants: Sequence[Tenant]) -> list[Tenant]:
-    return to_evict(tenants, now.policy, bool(now.record and now.record.phase == Phase.DRAIN))[0]
-
-
 def _eviction(scene: Scene, now: Snapshot, tenants: Sequence[Tenant]) -> Finding:
-    leaving = _leaving(now, tenants)
+    leaving, _ = to_evict(tenants, now.policy, bool(now.record and now.record.phase == Phase.DRAIN))
     for tenant in (each for each in leaving if not each.is_ending):
         every = scene.evidence.ask(BudgetsIn(tenant.namespace)) or ()
         budgets = [each for each in every if selects(each.selector, tenant.labels)]
