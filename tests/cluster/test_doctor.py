@@ -190,7 +190,7 @@ def test_each_node_gets_its_first_broken_link(cluster, monkeypatch):
     # A role that shows neither logs nor events gets no diagnosis that rests on them.
     narrow = reader(cluster, "narrow", "nodes,clusterpolicies", "pods")
     from_logs = ("a-hostile-log", "apt", "dnf", "headers", "signed", "nouveau")
-    guesses = dict.fromkeys(from_logs, "ContainerCrashing") | {"no-handler": "PodNotReady"}
+    guesses = dict.fromkeys(from_logs, "ContainerCrashing") | {"no-handler": "PodNotReady", "mps": "NoGpuOffered"}
     unseen = " ".join(report(cluster, expected | guesses, kubeconfig=narrow)[""]["unseen"])
     assert all(each in unseen for each in ("pods/log", "events", "configmaps", "leases", "customresourcedefinitions"))
 

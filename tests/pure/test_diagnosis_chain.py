@@ -7,7 +7,8 @@ from gpuop.decide.diagnosis.chain import examine_node
 from gpuop.decide.diagnosis.evidence import Evidence, Holdup, HoldupOf, LogOf, Unanswered
 from gpuop.decide.diagnosis.gpus import MIG_STATE
 from gpuop.decide.diagnosis.scene import Patient, Scene, Stock
-from gpuop.decide.health import Workload
+from gpuop.decide.diagnosis.user_pods import asked_by
+from gpuop.decide.health import Workload, problem_in
 from gpuop.decide.node_plan import NodePlan
 from gpuop.model import names
 from gpuop.model.nodes import Node, Taint
@@ -85,3 +86,25 @@ def test_a_node_that_serves_virtual_machines_without_our_operands_is_healthy():
     facts = {"placed": False, "labels": {names.DEPLOY_OPERANDS: "false"}}
     assert verdict(**facts).reason == "OptedOut"
     assert verdict(stock=Stock(others={"nvidia.com/GA102GL_A10": 2}), **facts) is None
+
+
+def test_an_mps_daemon_is_not_blamed_without_the_plugins_log():
+    found = verdict(slot(PLUGIN), slot("mps-control-daemon"), labels={names.MPS_CAPABLE: "true"})
+    assert found.reason == "NoGpuOffered"
+
+
+def test_the_status_names_the_tolerations_that_the_missing_pod_has():
+    node = Node("gpu-0", labels={names.DRIVER_OWNER: "datacenter"}, **TAINTED)
+    assert "spec.tolerations of the NVIDIADriver datacenter" in problem_in(node, slot("driver", None)).cure
+    assert "spec.daemonsets.tolerations" in problem_in(node, slot("toolkit", None)).cure
+
+
+def test_a_sidecars_gpus_are_added_to_those_of_the_containers_after_it():
+    def asking(count, **more):
+        return {"resources": {"limits": {names.WHOLE_GPU: str(count)}}, **more}
+
+    def total(*init):
+        return asked_by({"spec": {"initContainers": init, "containers": [asking(2)]}})[names.WHOLE_GPU]
+
+    sidecar = asking(1, restartPolicy="Always")
+    assert [total(asking(1)), total(sidecar), total(sidecar, asking(4)), total(asking(4), sidecar)] == [2, 3, 5, 4]

@@ -1,8 +1,12 @@
 import json
 
 import pytest
+from pydantic import ValidationError
 
+from gpuop.model.documents import dotted
+from gpuop.model.fields import mistakes
 from gpuop.model.masking import masked, masked_text
+from gpuop.model.policy import PolicySpec
 
 
 @pytest.mark.parametrize(
@@ -78,3 +82,29 @@ def test_an_object_loses_its_secrets_wherever_they_are_repeated():
     spec = safe["items"][2]["spec"]
     assert [each["value"] for each in spec["env"]] == ["http://ann:***@proxy:3128", "***", "open"]
     assert (spec["args"], spec["imagePullSecrets"]) == (["--token", "***", 1], ["ngc"])
+
+
+PROXY = f"http://ann:{'hunter2' * 20}@proxy:3128"
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"registry": PROXY},
+        {"driver": {"enabled": PROXY}},
+        {"driver": {"env": {"HTTPS_PROXY": PROXY}}},
+        {"driver": {"env": {"name": "PASSWORD", "value": "hunter2"}}},
+        {"driver": {"env": [f"HTTPS_PROXY={PROXY}"]}},
+        {"driver": {"env": [{"name": f"HTTPS_PROXY={PROXY}"}]}},
+        {"driver": {"repoConfig": {"configMapName": "http://ann:a hunter2@proxy"}}},
+        {"driver": {"upgradePolicy": {"maxUnavailable": PROXY}}},
+        {"driver": {"upgradePolicy": {"waitForCompletion": {"podSelector": PROXY}}}},
+        {"driver": {PROXY: "a key by mistake"}},
+    ],
+)
+def test_a_mistyped_setting_is_masked_before_it_is_cut(spec):
+    with pytest.raises(ValidationError) as refusal:
+        PolicySpec.model_validate(spec)
+    ((path, message),) = mistakes(refusal.value, PolicySpec)
+    said = f"{dotted(path)}: {message}"
+    assert "***" in said and "hunter2" not in said

@@ -9,7 +9,8 @@ import typer
 
 from gpuop.cli.options import Context, Format, Kubeconfig, Output
 from gpuop.cli.terminal import show, show_json
-from gpuop.model.names import DEFAULT_NAMESPACE
+from gpuop.model.masking import quoted
+from gpuop.model.names import DEFAULT_NAMESPACE, NAMESPACE_NAME
 from gpuop.model.problems import BadInput
 
 if TYPE_CHECKING:
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
     from gpuop.kube.client import Client
 
 _NAME = r"[a-z0-9](?:[-.a-z0-9]{0,251}[a-z0-9])?"
-_NAMESPACE = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
-_SUBJECT = re.compile(rf"(?:(?:nodes?|no)/)?(?P<node>{_NAME})|(?:pods?|po)/(?:(?P<in>{_NAMESPACE})/)?(?P<pod>{_NAME})")
+_SUBJECT = re.compile(
+    rf"(?:(?:nodes?|no)/)?(?P<node>{_NAME})|(?:pods?|po)/(?:(?P<in>{NAMESPACE_NAME})/)?(?P<pod>{_NAME})"
+)
 
 
 def doctor(
@@ -46,9 +48,9 @@ def doctor(
 
     named = _SUBJECT.fullmatch(subject or "")
     if subject is not None and not named:
-        raise BadInput(f"{subject[:300]!r} is neither a node's name nor pod/NAME")
-    if namespace is not None and not re.fullmatch(_NAMESPACE, namespace):
-        raise BadInput(f"{namespace[:300]!r} is not a namespace name: use up to 63 of a-z, 0-9 and '-'")
+        raise BadInput(f"{quoted(subject, 300)} is neither a node's name nor pod/NAME")
+    if namespace is not None and not re.fullmatch(NAMESPACE_NAME, namespace):
+        raise BadInput(f"{quoted(namespace, 300)} is not a namespace name: use up to 63 of a-z, 0-9 and '-'")
     node, pod, where = (named["node"], named["pod"], named["in"] or namespace) if named else (None, None, namespace)
     report = with_cluster(kubeconfig, context, lambda client: _examine(client, node, pod, where))
     flags = {"--kubeconfig": kubeconfig, "--context": context}

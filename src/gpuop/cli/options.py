@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from gpuop.model.names import NAMESPACE_NAME
+
 
 class Format(StrEnum):
     TEXT = "text"
@@ -14,7 +16,7 @@ class Format(StrEnum):
 
 
 def _check_namespace(name: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+    if not re.fullmatch(NAMESPACE_NAME, name):
         raise typer.BadParameter(f"{name!r} is not a namespace name: use up to 63 of a-z, 0-9 and '-'")
     return name
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from gpuop.model.masking import quoted
 from gpuop.model.problems import BadInput
 
 
@@ -13,7 +14,9 @@ def choose_config(
     if wanted := label or default:
         if wanted not in available:
             origin = f"the node's label {label_key}" if label else "the default"
-            raise BadInput(f"{origin} names the config {wanted!r}, which does not exist; the configs are: {known}")
+            raise BadInput(
+                f"{origin} names the config {quoted(wanted, 320)}, which does not exist; the configs are: {known}"
+            )
         return wanted
     for fallback in fallbacks:
         if fallback == "named" and "default" in available:

@@ -28,7 +28,7 @@ def machine_findings(devices: Collection[tuple[str, str]], os_release: str, kern
     labels |= {"kernel-version.full": kernel} | _numbers("kernel-version.", kernel, "major", "minor", "revision")
     unread = {"pci-": not devices, "system-os_release.": not release}
     return Findings(
-        {names.NFD + key: re.sub(r"[^-\w.]", "_", v, flags=re.ASCII)[:63].strip("-_.") for key, v in labels.items()},
+        {names.NFD + key: discovered_labels.as_nfd_writes(value, 63) for key, value in labels.items()},
         tuple(names.NFD + prefix for prefix, is_unread in unread.items() if is_unread),
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from gpuop.decide.pod_requests import requested
 from gpuop.model import names
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import gpu_counts
@@ -34,21 +35,10 @@ def offers_of(node: Manifest) -> tuple[Offer, ...]:
 
 
 def gpus_taken(pod: Manifest) -> dict[tuple[str, str], int]:
-    """As the scheduler counts: an init container runs alone, but for the sidecars before it."""
-
-    def asked(container: Manifest) -> Counter[str]:
-        return Counter(gpu_counts(container.get("resources", {}).get("limits", {})))
-
     containers = (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"])
     if not any(gpu_counts(each.get("resources", {}).get("limits", {})) for each in containers):
         return {}
-    running, peak = Counter[str](), Counter[str]()
-    for container in pod["spec"].get("initContainers", ()):
-        peak |= running + asked(container)
-        if container.get("restartPolicy") == "Always":
-            running += asked(container)
-    peak |= sum(map(asked, pod["spec"]["containers"]), running)
-    return {(pod["spec"].get("nodeName", ""), name): count for name, count in peak.items()}
+    return {(pod["spec"].get("nodeName", ""), name): count for name, count in requested(pod, gpu_counts).items()}
 
 
 @dataclass(frozen=True, order=True)

@@ -10,7 +10,7 @@ from gpuop.model import names
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node, Taint
 from gpuop.model.pods import Pod, PodState
-from gpuop.model.problems import Problem
+from gpuop.model.problems import UPGRADING, Problem
 from gpuop.model.selectors import admits
 from gpuop.model.upgrade_record import Driver
 from gpuop.operands.stack import ObjectKey, Stack
@@ -83,7 +83,7 @@ def _pauses(selector: Mapping[str, str], labels: Mapping[str, str | None]) -> di
     paused = {}
     for key, wanted in selector.items():
         if (value := labels.get(key) or "") != wanted:
-            if "paused-" not in value:
+            if names.PAUSED not in value:
                 return None
             paused[key] = value
     return paused
@@ -121,7 +121,7 @@ def assess(
         cure = f"{_BY_HAND} kubectl label node NODE {names.DRIVER_POOL}-"
         faults.append((_OUTDATED, withheld[0] if withheld else Problem("DriverOutdated", cause, cure)))
     if names.UPGRADE in node.annotations:
-        upgrade = upgrade or Problem("Upgrading", "The node's driver is being replaced.", "Wait.")
+        upgrade = upgrade or UPGRADING
     problems = list(plan.problems)
     if upgrade and (node.ready or upgrade.reason == "UpgradeFailed"):
         problems.append(upgrade)
@@ -207,10 +207,12 @@ def _absence(node: Node, workload: Workload) -> tuple[int, Problem]:
     if workload.withheld:
         return _BROKEN, workload.withheld[0]
     if node.taints and (taints := untolerated(node, workload)):
+        owner = nvidia_driver_of(node, workload)
+        where = f"spec.tolerations of the NVIDIADriver {owner}" if owner else "spec.daemonsets.tolerations"
         return _BROKEN, Problem(
             "TaintNotTolerated",
             f"The operands do not tolerate the node's taint {taints[0]}.",
-            "Add a toleration to spec.daemonsets.tolerations, or remove the taint.",
+            f"Add a toleration to {where}, or remove the taint.",
         )
     return _WAITING, _pod_missing(workload.namespace, workload.name)
 
@@ -220,6 +222,11 @@ def _pod_missing(namespace: str, name: str) -> Problem:
     """Every new node has this for each of its DaemonSets."""
     cure = f"If it stays so: kubectl -n {namespace} describe daemonset {name}"
     return Problem("PodMissing", f"{name} has no pod on the node.", cure)
+
+
+def nvidia_driver_of(node: Node, workload: Workload) -> str | None:
+    """The NVIDIADriver whose settings the workload has in place of the policy's."""
+    return node.labels.get(names.DRIVER_OWNER) if workload.operand in ("driver", "vgpu-manager") else None
 
 
 def untolerated(node: Node, workload: Workload) -> list[Taint]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from gpuop.decide.preview import Outlook
 from gpuop.model.images import mirrored
 from gpuop.model.inputs import OwnPod
+from gpuop.model.masking import quoted
 from gpuop.model.policy import InvalidPolicy, PolicySpec, parse_spec
 from gpuop.model.problems import BadInput, Problem
 from gpuop.operands.daemonsets import containers_of
@@ -73,7 +74,7 @@ class ImageList:
         if image == UNKNOWN_IMAGE:
             self._report("OwnImageUnknown", "Some operands run that image too.", "The list is incomplete without it.")
         elif not _REFERENCE.fullmatch(image):
-            self._report("InvalidImage", f"{image[:200]!r} is not an image, so it is not listed.", "Correct it.")
+            self._report("InvalidImage", f"{quoted(image, 200)} is not an image, so it is not listed.", "Correct it.")
         return bool(_REFERENCE.fullmatch(image))
 
     def _report(self, reason: str, cause: str, cure: str, warning: bool = False) -> None:

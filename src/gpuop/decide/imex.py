@@ -4,6 +4,7 @@ import ipaddress
 import re
 import uuid
 
+from gpuop.model.masking import quoted
 from gpuop.model.problems import BadInput
 from gpuop.model.text_files import decode
 
@@ -16,7 +17,9 @@ def imex_domain(raw: bytes, source: str) -> str:
             try:
                 ipaddress.ip_address(address)
             except ValueError:
-                raise BadInput(f"{source}:{number}: {address[:60]!r} is not an IP address; give one a line") from None
+                raise BadInput(
+                    f"{source}:{number}: {quoted(address, 60)} is not an IP address; give one a line"
+                ) from None
             addresses.append(address)
     if not addresses:
         raise BadInput(f"{source}: lists no node; give one IP address a line")

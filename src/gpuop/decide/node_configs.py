@@ -52,9 +52,8 @@ def plugin_config_problems(site: Site, node: Node, plan: NodePlan) -> Iterator[P
 def plugin_config_key(site: Site, node: Node) -> str | None:
     """Empty for the empty config, and None where none applies."""
     config, label = site.spec.device_plugin.config, node.labels.get(names.PLUGIN_CONFIG, "")
-    fallbacks = config.fallback_strategies or ["empty"]
     try:
-        return choose_config(site.keys_of(config.name), names.PLUGIN_CONFIG, label, config.default, fallbacks)
+        return choose_config(site.keys_of(config.name), names.PLUGIN_CONFIG, label, config.default, config.fallbacks)
     except BadInput:
         return None
 
@@ -75,8 +74,7 @@ def _mig_layout_problems(site: Site, node: Node, plan: NodePlan, generated: Conf
 
 
 def _runs(node: Node, plan: NodePlan, operand: str) -> bool:
-    value = plan.label(node, names.DEPLOY + operand) or ""
-    return plan.placement is not None and (value == "true" or "paused-" in value)
+    return plan.placement is not None and names.is_deployed(plan.label(node, names.DEPLOY + operand))
 
 
 def _unknown(site: Site, key: str, label: str, config_map: str, known: Collection[str]) -> Problem:

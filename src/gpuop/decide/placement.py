@@ -10,6 +10,7 @@ from typing import Self
 import msgspec
 
 from gpuop.model import names, runtimes
+from gpuop.model.discovered_labels import as_nfd_writes
 from gpuop.model.driver_resources import DriverResource
 from gpuop.model.nodes import Node
 from gpuop.model.policy import PolicySpec
@@ -49,20 +50,16 @@ def _remembered(annotation: str) -> Discovered:
         return Discovered()
 
 
-def _is_on(value: str | None) -> bool:
-    return value == "true" or "paused-" in (value or "")
-
-
 def wants_driver(spec: PolicySpec, deploy: Mapping[str, str | None]) -> bool:
-    return spec.driver.enabled and _is_on(deploy.get(names.DEPLOY + "driver"))
+    return spec.driver.enabled and names.is_deployed(deploy.get(names.DEPLOY + "driver"))
 
 
 def wants_toolkit(spec: PolicySpec, deploy: Mapping[str, str | None]) -> bool:
-    return spec.toolkit.enabled and _is_on(deploy.get(names.DEPLOY + "container-toolkit"))
+    return spec.toolkit.enabled and names.is_deployed(deploy.get(names.DEPLOY + "container-toolkit"))
 
 
 def wants_vgpu_manager(spec: PolicySpec, deploy: Mapping[str, str | None]) -> bool:
-    return spec.runs_vgpu_managers and _is_on(deploy.get(names.DEPLOY + "vgpu-manager"))
+    return spec.runs_vgpu_managers and names.is_deployed(deploy.get(names.DEPLOY + "vgpu-manager"))
 
 
 def place(
@@ -132,8 +129,7 @@ def _driver_pool(
     tag = os_tag(found.os, found.version)
     if not precompiled:
         return DriverPool(found.os, tag, SYSTEMS[found.os].entitlements_optional and runtime == runtimes.CRIO)
-    # NFD writes the kernel version with the same replacements.
-    kernel = found.kernel or re.sub(r"[^-\w.]", "_", node.kernel, flags=re.ASCII).strip("-_.")
+    kernel = found.kernel or as_nfd_writes(node.kernel)
     if not kernel:
         return Problem(
             "KernelLabelMissing",

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from gpuop.decide.policies import read_drivers
 from gpuop.model import names
+from gpuop.model.discovered_labels import as_nfd_writes
 from gpuop.model.driver_resources import DriverResource
+from gpuop.model.masking import quoted
 from gpuop.model.names import Manifest
 from gpuop.model.policy import PolicySpec
 from gpuop.model.problems import BadInput
@@ -41,11 +43,10 @@ def systems_from(flags: Iterable[str]) -> list[PlannedSystem]:
     systems, errors = [], []
     for flag in flags:
         if found := _SYSTEM.fullmatch(flag):
-            # NFD writes the kernel version with the same replacements.
-            systems.append(PlannedSystem(found[1], found[2], re.sub("[+~]", "_", found[3] or "").strip("-_.")))
+            systems.append(PlannedSystem(found[1], found[2], as_nfd_writes(found[3] or "")))
         else:
             errors.append(
-                f"--os: {flag[:80]!r} is not an OS with its version, such as ubuntu24.04, rhel9 or"
+                f"--os: {quoted(flag)} is not an OS with its version, such as ubuntu24.04, rhel9 or"
                 f" ubuntu24.04=6.8.0-59-generic; the systems are {', '.join(SYSTEMS)}"
             )
     if errors:

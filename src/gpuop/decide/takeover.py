@@ -21,7 +21,7 @@ def unfinished_business(nodes: Iterable[Node], is_operator_running: bool) -> Ite
             by_hand = f"see that its driver works, uncordon it and remove its label {names.UPGRADE_STATE}"
             cure = "let that finish" if is_operator_running and state != FAILED else by_hand
             yield f"node {node.name} is in the state {state}; {cure} first"
-        elif any(key.startswith(names.DEPLOY) and "paused-" in value for key, value in node.labels.items()):
+        elif any(key.startswith(names.DEPLOY) and names.PAUSED in value for key, value in node.labels.items()):
             yield f"node {node.name} has paused operands; let its driver or MIG change finish first"
 
 

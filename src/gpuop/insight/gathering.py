@@ -38,7 +38,6 @@ _GPU_NAMES = ("nvidia-", "gpu-", "gpuop")
 """What is no operand of ours and still matters: the validator's test pods, and what is left of NVIDIA's operator."""
 _SECONDS_A_LOG = 20
 _AT_ONCE = 8
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 @dataclass(frozen=True)
@@ -246,7 +245,7 @@ def _is_for_gpus(manifest: Manifest) -> bool:
 def _trimmed(manifest: Manifest) -> Manifest:
     """Without what is bulky and says nothing new. The annotation may also hold a password that has since gone."""
     metadata = manifest["metadata"]
-    metadata.get("annotations", {}).pop(_LAST_APPLIED, None)
+    metadata.get("annotations", {}).pop(names.LAST_APPLIED, None)
     for entry in metadata.get("managedFields", ()):
         entry.pop("fieldsV1", None)
     if manifest["kind"] == NODES.kind:

@@ -1,5 +1,7 @@
 """The node labels that our own discovery may write. The patterns suit both Python and the API server."""
 
+import re
+
 from gpuop.model import names
 
 _NFD = names.NFD.replace(".", "[.]")
@@ -10,3 +12,8 @@ OF_THE_GPUS = (
     "|multiprocessors|(compute|slices|engines)[.].+))"
 )
 ANY = f"^({OF_THE_MACHINE}|{OF_THE_GPUS})$"
+
+
+def as_nfd_writes(text: str, limit: int | None = None) -> str:
+    """With NFD's replacements. Pools are named after the result, so it must never change."""
+    return re.sub(r"[^-\w.]", "_", text, flags=re.ASCII)[:limit].strip("-_.")

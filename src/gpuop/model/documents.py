@@ -2,7 +2,12 @@
 
 from typing import Any
 
+from gpuop.model.masking import masked_text
+
 FieldPath = tuple[str | int, ...]
+
+
+YAML_BOOLEANS = dict.fromkeys(("y", "yes", "on", "true"), True) | dict.fromkeys(("n", "no", "off", "false"), False)
 
 
 class Written:
@@ -26,7 +31,7 @@ class Switchword(str):
 
     @property
     def is_on(self) -> bool:
-        return self.lower() in ("y", "yes", "on", "true")
+        return YAML_BOOLEANS.get(self.lower(), False)
 
 
 class Located(dict[str, Any]):
@@ -38,13 +43,19 @@ class Located(dict[str, Any]):
         self.lines: dict[str, int] = {}
 
 
+def as_written(value: Any) -> str:
+    if isinstance(value, Written):
+        return value.text
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def place(source: str, document: Any, path: FieldPath) -> str:
     """How a message about a part of a document begins."""
     return f"{source}:{line_of(document, path)}: {dotted(path) or 'document'}"
 
 
 def dotted(path: FieldPath) -> str:
-    text = "".join(f"[{part}]" if isinstance(part, int) else f".{_visible(part[:320])}" for part in path)
+    text = "".join(f"[{part}]" if isinstance(part, int) else f".{_visible(masked_text(part)[:320])}" for part in path)
     # A key must not begin a line that looks like a message of ours.
     return text.removeprefix(".").replace("\n", r"\n")
 

@@ -6,13 +6,16 @@
 import re
 from collections.abc import Mapping
 
+from gpuop.model.masking import quoted
 from gpuop.model.problems import BadInput
 
 
 def driver_ready_text(variables: Mapping[str, str]) -> str:
     for key, value in variables.items():
         if re.search("[\r\n\ud800-\udfff]", value):
-            raise BadInput(f"{key} would be {value[:80]!r}; give HOST_ROOT and DRIVER_INSTALL_DIR as one line of UTF-8")
+            raise BadInput(
+                f"{key} would be {quoted(value)}; give HOST_ROOT and DRIVER_INSTALL_DIR as one line of UTF-8"
+            )
     # Some shells' `read` drops a final '='. With a slash after it the directory is the same.
     return "".join(f"{key}={value}{'/' if value.endswith('=') else ''}\n" for key, value in variables.items())
 

@@ -21,7 +21,8 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from gpuop.model.documents import FieldPath, Switchword, Written
+from gpuop.model.documents import FieldPath, Switchword, Written, as_written
+from gpuop.model.masking import quoted
 from gpuop.model.names import LABEL_WORD, SUBDOMAIN
 from gpuop.model.selectors import parse_selector
 
@@ -55,17 +56,13 @@ def _without_nulls(given: Any) -> Any:
 
 
 def _as_text(value: Any) -> Any:
-    if isinstance(value, Written):
-        return value.text
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value) if isinstance(value, int) else value
+    return as_written(value) if isinstance(value, Written | int) else value
 
 
 def _matching(pattern: str, what: str, limit: int = 4096) -> AfterValidator:
     def check(value: str) -> str:
         if len(value) > limit or not re.fullmatch(pattern, value, re.ASCII):
-            raise ValueError(f"{value[:80]!r} is not {what}")
+            raise ValueError(f"{quoted(value)} is not {what}")
         return value
 
     return AfterValidator(check)
@@ -117,7 +114,7 @@ def _count_or_percentage(value: Any) -> Any:
     value = _whole_numbers_stay(value)
     if isinstance(value, int) or (isinstance(value, str) and re.fullmatch(r"(100|[0-9]{1,2})%", value)):
         return value
-    raise ValueError(f"{value!r} is not a whole number or a percentage such as 25%")
+    raise ValueError(f"{quoted(value)} is not a whole number or a percentage such as 25%")
 
 
 def _is_a_selector(text: str) -> str:
@@ -156,7 +153,7 @@ def mistakes(error: ValidationError, model: type[BaseModel]) -> list[tuple[Field
             message = "is required"
         else:
             wanted = "should be a mapping" if item["type"] == "model_type" else item["msg"]
-            message = f"{wanted.removeprefix('Input ')}, not {repr(item['input'])[:60]}"
+            message = f"{wanted.removeprefix('Input ')}, not {quoted(item['input'], 60)}"
         found.append((path, message))
     return found
 

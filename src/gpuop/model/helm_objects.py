@@ -9,8 +9,8 @@ from typing import Any
 
 from gpuop.model.chart_values import IGNORED_VALUES
 from gpuop.model.crds import structural_schema
-from gpuop.model.documents import FieldPath
-from gpuop.model.helm_values import Values, as_written
+from gpuop.model.documents import FieldPath, as_written
+from gpuop.model.helm_values import Values
 from gpuop.model.images import mirrored
 from gpuop.model.names import DRIVER_API, POLICY_API, Manifest
 from gpuop.model.nvidia_driver import NvidiaDriverSpec

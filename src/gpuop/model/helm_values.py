@@ -8,8 +8,9 @@ from importlib.resources import files
 from typing import Any
 
 from gpuop.model.chart_values import HELM_HEADERS, values_schema
-from gpuop.model.documents import FieldPath, Switchword, Written, dotted, line_of
+from gpuop.model.documents import FieldPath, Switchword, Written, as_written, dotted, line_of
 from gpuop.model.fields import unknown_key
+from gpuop.model.masking import quoted
 from gpuop.model.names import Manifest
 from gpuop.model.problems import BadInput
 from gpuop.model.text_files import decode
@@ -77,7 +78,7 @@ class Values:
         self.errors += broken
         for document in documents:
             if not isinstance(document, dict):
-                self.errors.append(f"{source}:1: Helm values should be a mapping, not {repr(document)[:60]}")
+                self.errors.append(f"{source}:1: Helm values should be a mapping, not {quoted(document, 60)}")
             elif "apiVersion" in document and "kind" in document:
                 line = line_of(document, ("kind",))
                 self.errors.append(f"{source}:{line}: a Kubernetes object, not Helm values; give it with -f")
@@ -93,9 +94,9 @@ class Values:
             value, kind = value.is_on, "boolean"
         if kind not in kinds and not (kind == "integer" and "number" in kinds):
             cure = "; put it in quotes" if kinds[0] == "string" and kind not in ("object", "array") else ""
-            self.refuse(path, f"should be {_WANTED[kinds[0]]}, not {repr(value)[:60]}{cure}")
+            self.refuse(path, f"should be {_WANTED[kinds[0]]}, not {quoted(value, 60)}{cure}")
         elif value not in schema.get("enum", [value]):
-            self.refuse(path, f"should be one of {', '.join(filter(None, schema['enum']))}, not {repr(value)[:60]}")
+            self.refuse(path, f"should be one of {', '.join(filter(None, schema['enum']))}, not {quoted(value, 60)}")
         elif kind == "integer" and value < schema.get("minimum", value):
             self.refuse(path, f"should be at least {schema['minimum']}, not {value}")
         elif kind == "object":
@@ -129,12 +130,6 @@ class Values:
         if is_inexact or written != helms:
             self.warn(path, f"read as {written!r}, but Helm will not read it so; put it in quotes")
         return written
-
-
-def as_written(value: Any) -> str:
-    if isinstance(value, Written):
-        return value.text
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _as_helm_reads(value: Any) -> str:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from gpuop.model.driver_policy import LONGEST_EVICTION
 from gpuop.model.driver_resources import DriverResource
 from gpuop.model.fields import Block
+from gpuop.model.masking import quoted
 from gpuop.model.nvidia_driver import AutomaticUpgrades
 from gpuop.model.policy import PolicySpec
 from gpuop.model.problems import Problem
@@ -51,7 +52,7 @@ def ignored_settings(spec: PolicySpec) -> Iterator[Problem]:
         for key in sorted(by_os.by_os):
             if not is_os_key(key):
                 yield _ignored(
-                    f"driver.{path}.byOS key {key!r}",
+                    f"driver.{path}.byOS key {quoted(key, 320)}",
                     "no node can have that OS tag or id",
                     f"Use a tag such as ubuntu24.04 or rhel9, or one of {', '.join(SYSTEMS)}.",
                 )
@@ -90,7 +91,9 @@ def _unknown_pull_policies(block: Block, prefix: str) -> Iterator[Problem]:
         if isinstance(value, Block):
             yield from _unknown_pull_policies(value, f"{prefix}{field.alias}.")
         elif name == "image_pull_policy" and value not in ("", "Always", "IfNotPresent", "Never"):
-            yield _ignored(f"{prefix}{field.alias}", f"{value!r} is unknown", "Use Always, IfNotPresent or Never.")
+            yield _ignored(
+                f"{prefix}{field.alias}", f"{quoted(value)} is unknown", "Use Always, IfNotPresent or Never."
+            )
 
 
 def _ignored(what: str, why: str, cure: str) -> Problem:

@@ -72,6 +72,13 @@ def masked(manifest: Manifest) -> Manifest:
     return copy
 
 
+def quoted(value: Any, limit: int = 80) -> str:
+    """Input, for a message about it. It is masked before it is cut: half an address is not known for one."""
+    if isinstance(value, str):
+        return repr(masked_text(_without_password(value))[:limit])
+    return repr(_masked(value, ""))[:limit]
+
+
 def _masked(value: Any, name: str) -> Any:
     if isinstance(value, dict):
         return masked(value)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from gpuop.model.documents import FieldPath, place
+from gpuop.model.documents import YAML_BOOLEANS, FieldPath, place
 from gpuop.model.findings import Finding, of_yaml
+from gpuop.model.masking import quoted
 from gpuop.model.problems import BadInput
 from gpuop.model.values import Reader, one_of, refuse
 from gpuop.model.yaml_text import load_documents
@@ -17,7 +18,7 @@ _LAYOUTS = "mig-configs"
 _ATTRIBUTE = "[A-Za-z]([A-Za-z0-9.]*[A-Za-z0-9])?"
 _PROFILE = rf"([0-9]+c\.)?[0-9]+g\.[0-9]+gb([-+]{_ATTRIBUTE}(,{_ATTRIBUTE})*)?"
 _PCI_ID = "(0[xX][0-9a-fA-F]{1,8}|[0-9]{1,10})"
-_ON, _OFF = ("y", "yes", "on", "true"), ("n", "no", "off", "false")
+
 
 _Mistakes = Iterator[tuple[FieldPath, str]]
 
@@ -40,7 +41,7 @@ def check_mig_config(raw: bytes, source: str) -> MigFile:
         return MigFile((), findings)
     layouts = document[_LAYOUTS]
     warnings = tuple(
-        Finding(f"{at((_LAYOUTS, name, index, 'device-filter'))}: {each[:60]!r} matches no GPU; {_A_FILTER}", ())
+        Finding(f"{at((_LAYOUTS, name, index, 'device-filter'))}: {quoted(each, 60)} matches no GPU; {_A_FILTER}", ())
         for name, entries in layouts.items()
         for index, entry in enumerate(entries)
         for each in _filters(entry.get("device-filter"))
@@ -111,9 +112,9 @@ def _switch(value: Any) -> bool:
     if value is None or isinstance(value, bool):
         return bool(value)
     # Our loader leaves YAML's other spellings as text, but these two only if they were quoted.
-    if value in ("true", "false") or str(value).lower() not in (*_ON, *_OFF):
+    if value in ("true", "false") or str(value).lower() not in YAML_BOOLEANS:
         raise refuse(value, "true or false, without quotes")
-    return str(value).lower() in _ON
+    return YAML_BOOLEANS[str(value).lower()]
 
 
 def _profiles(value: Any) -> None:
@@ -121,7 +122,7 @@ def _profiles(value: Any) -> None:
         raise refuse(value, "a mapping of profiles to counts")
     for profile, count in (value or {}).items():
         if not re.fullmatch(_PROFILE, profile):
-            raise ValueError(f"{profile[:60]!r} is not a profile such as 1g.10gb or 1g.10gb+me")
+            raise ValueError(f"{quoted(profile, 60)} is not a profile such as 1g.10gb or 1g.10gb+me")
         if count is not None and not _is_count(count):
             raise refuse(count, f"a count of {profile}")
     if value and not any(value.values()):

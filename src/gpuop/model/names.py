@@ -28,6 +28,7 @@ ALL_GPUS = MANAGEMENT_GPUS + "=all"
 SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 LABEL_WORD = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 """Patterns: of an object's name, and of a label's value or the part of its key after the slash."""
+NAMESPACE_NAME = "[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 
 NFD = "feature.node.kubernetes.io/"
@@ -47,6 +48,8 @@ GPU_PRESENT = "nvidia.com/gpu.present"
 GPU_PRODUCT = "nvidia.com/gpu.product"
 DEPLOY = "nvidia.com/gpu.deploy."
 DEPLOY_OPERANDS = DEPLOY + "operands"
+PAUSED = "paused-"
+"""Within a deploy label's value while NVIDIA's driver or MIG manager holds the operand back."""
 CC_CAPABLE = "nvidia.com/cc.capable"
 MIG_CAPABLE = "nvidia.com/mig.capable"
 MIG_CONFIG = "nvidia.com/mig.config"
@@ -94,6 +97,12 @@ ANY_OWNER = "*"
 # On the policy.
 ADOPTING = "gpuop.io/adopting"
 HELM_RELEASE = "meta.helm.sh/release-name"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def is_deployed(value: str | None) -> bool:
+    """Whether a deploy label asks for its operand, be it after a pause."""
+    return value == "true" or PAUSED in (value or "")
 
 
 def fingerprint(text: str, length: int = 16) -> str:

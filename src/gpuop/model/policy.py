@@ -1,6 +1,7 @@
 """The spec of NVIDIA's `nvidia.com/v1` ClusterPolicy. Defaults live here, not in the CRD."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationError
@@ -23,6 +24,7 @@ from gpuop.model.fields import (
     mistakes,
 )
 from gpuop.model.images import is_registry_host
+from gpuop.model.masking import quoted
 from gpuop.model.paths import DRIVER_ROOT
 from gpuop.model.pod_fields import PodPatch, PodSecurityContext, Toleration
 from gpuop.model.policy_blocks import (
@@ -92,6 +94,10 @@ class PluginConfig(Named):
     fallback_strategies: list[Literal["named", "single", "empty"]] = Field(
         [], description="What to try when a node names no config and there is no default. Unset: empty."
     )
+
+    @property
+    def fallbacks(self) -> Sequence[str]:
+        return self.fallback_strategies or ("empty",)
 
 
 def _is_a_size(given: str) -> str:
@@ -202,7 +208,7 @@ def _is_a_registry(given: str) -> str:
     given = given.rstrip("/")
     is_well_formed = len(given) < 200 and re.fullmatch(rf"{host}(/[a-z0-9][-a-z0-9_.]*)*", given)
     if given and not (is_well_formed and is_registry_host(given.partition("/")[0])):
-        raise ValueError(f"{given[:80]!r} is not a registry; write it as mirror.example.com:5000/path, with no scheme")
+        raise ValueError(f"{quoted(given)} is not a registry; write it as mirror.example.com:5000/path, with no scheme")
     return given
 
 

@@ -14,6 +14,9 @@ class Problem:
     """A warning leaves the policy ready."""
 
 
+UPGRADING = Problem("Upgrading", "The node's driver is being replaced.", "Wait.")
+
+
 class BadInput(Exception):
     """Everything that is wrong with what the user wrote, a message a mistake."""
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
+from gpuop.model.masking import quoted
+
 _KEY, _VALUE = r"[-\w./]+", r"[-\w.]*"
 # The spaces before a value are not given back: around an empty one, trying each split of them takes quadratic time.
 _TERM = re.compile(
@@ -24,7 +26,7 @@ def parse_selector(text: str) -> tuple[Requirement, ...]:
     while at < end:
         term = _TERM.match(text, at)
         if term is None:
-            raise ValueError(f"{text[:80]!r} is not a label selector such as app=train or tier in (a,b)")
+            raise ValueError(f"{quoted(text)} is not a label selector such as app=train or tier in (a,b)")
         listed = term["value"] if term["sign"] else term["values"]
         values = None if listed is None else frozenset(each.strip() for each in listed.split(","))
         is_negated = term["absent"] or term["sign"] == "!=" or term["set"] == "notin"

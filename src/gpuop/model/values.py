@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from gpuop.model.documents import Written
+from gpuop.model.masking import quoted
 
 T = TypeVar("T")
 Reader = Callable[[Any], T]
@@ -15,7 +16,7 @@ _SPAN = rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})"
 
 
 def refuse(value: Any, wanted: str) -> ValueError:
-    return ValueError(f"should be {wanted}, not {repr(value)[:60]}")
+    return ValueError(f"should be {wanted}, not {quoted(value, 60)}")
 
 
 def text(value: Any) -> str:

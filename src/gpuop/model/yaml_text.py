@@ -10,16 +10,10 @@ from typing import Any
 
 import yaml
 
-from gpuop.model.documents import FieldPath, Located, Switchword, Written, WrittenFloat, WrittenInt, dotted, line_of
+from gpuop.model.documents import Located, Switchword, Written, WrittenFloat, WrittenInt
+from gpuop.model.masking import quoted
 from gpuop.model.problems import BadInput
-from gpuop.model.text_files import MAX_BYTES, check_size, decode
-from gpuop.model.yaml_output import dump_documents
-
-# Includes the names that moved to its neighbours after they were released from here.
-__all__ = [
-    "ALREADY_SET", "MAX_BYTES", "FieldPath", "Switchword", "Written", "check_size", "decode", "dotted",
-    "dump_documents", "line_of", "load_documents", "salvage_documents",
-]  # fmt: skip
+from gpuop.model.text_files import decode
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
@@ -218,7 +212,9 @@ class _Builder:
                 inside.merged += value if isinstance(value, list) else [value]
             elif key in inside.value:
                 first = inside.value.lines[key]
-                self.mistakes.append(f"{self._source}:{inside.key_line}: {key[:320]!r} {ALREADY_SET} {first}; keep one")
+                self.mistakes.append(
+                    f"{self._source}:{inside.key_line}: {quoted(key, 320)} {ALREADY_SET} {first}; keep one"
+                )
             else:
                 inside.value[key], inside.value.lines[key] = value, inside.key_line
 

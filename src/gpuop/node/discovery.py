@@ -9,6 +9,7 @@ from gpuop.kube.client import Client, Object
 from gpuop.kube.errors import ApiError
 from gpuop.kube.resources import NODES
 from gpuop.logs import log
+from gpuop.model.masking import quoted
 from gpuop.model.paths import FEATURE_FILES, OS_RELEASE
 from gpuop.node import pci
 from gpuop.node.alarm import Alarm
@@ -73,7 +74,10 @@ async def _publish(client: Client, cache: Cache[_Seen], name: str, notices: Noti
     machine = machine_findings(devices, read_text(local(OS_RELEASE)), os.uname().release)
     gpus, invalid = gpu_findings([read_text(path) for path in sorted(local(FEATURE_FILES).glob("[!.]*"))])
     notices.now(
-        *(f"left out {line[:200]!r}: a label takes up to 63 letters, digits, '-', '_' and '.'" for line in invalid),
+        *(
+            f"left out {quoted(line, 200)}: a label takes up to 63 letters, digits, '-', '_' and '.'"
+            for line in invalid
+        ),
         *(
             f"cannot read the source of the labels {prefix}*, so they stay as they are"
             for prefix in machine.silent_about

@@ -75,7 +75,7 @@ def _config_manager(site: Site, main: Container, process: str) -> Container:
             "CONFIG_FILE_SRCDIR": "/available-configs",
             "CONFIG_FILE_DST": _CONFIG_FILE,
             "DEFAULT_CONFIG": config.default,
-            "FALLBACK_STRATEGIES": ",".join(config.fallback_strategies or ["empty"]),
+            "FALLBACK_STRATEGIES": ",".join(config.fallbacks),
             "SEND_SIGNAL": "true" if process else "false",
             "SIGNAL": "1" if process else "",
             "PROCESS_TO_SIGNAL": process,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpuop.model import images, names
+from gpuop.model.masking import quoted
 from gpuop.model.names import Manifest
 from gpuop.model.pod_fields import PodPatch
 from gpuop.model.policy import PolicySpec
@@ -99,7 +100,7 @@ def _faults(before: Manifest, after: Manifest, patch: PodPatch) -> Iterator[tupl
         for container in new["spec"].get(section, ()):
             if not (container.get("image") and isinstance(container["image"], str)):
                 yield (
-                    f"names {container['name']!r} under {section}, which is new and has no image",
+                    f"names {quoted(container['name'])} under {section}, which is new and has no image",
                     f"Give it an image, or use one of: {known}.",
                 )
     for what, ours, theirs in (

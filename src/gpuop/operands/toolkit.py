@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from gpuop.model import images, names, paths
+from gpuop.model.masking import quoted
 from gpuop.model.problems import Problem
 from gpuop.model.runtimes import CONTAINERD, CRIO, Runtime
 from gpuop.operands import gates, mounts
@@ -168,7 +169,7 @@ def _bad_paths(files: list[_RuntimeFile]) -> Iterator[Problem]:
         if not path.is_absolute() or ".." in path.parts or not path.name:
             yield Problem(
                 "InvalidSetting",
-                f"{each.variables[0]} in spec.toolkit.env is {each.host_path!r}, which is no file on a node.",
+                f"{each.variables[0]} in spec.toolkit.env is {quoted(each.host_path)}, which is no file on a node.",
                 "Give an absolute path without '..'.",
             )
 

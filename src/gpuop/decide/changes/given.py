@@ -10,11 +10,11 @@ from gpuop.decide.changes.fields import changed_fields
 from gpuop.decide.changes.nodes import edited
 from gpuop.decide.changes.plan import FieldChange
 from gpuop.model.inputs import OwnPod
-from gpuop.model.names import HELM_RELEASE, Manifest
+from gpuop.model.names import HELM_RELEASE, LAST_APPLIED, Manifest
 from gpuop.model.nodes import Node
 from gpuop.model.policy import InvalidPolicy
 
-_RETENTION, _LAST_APPLIED = "helm.sh/resource-policy", "kubectl.kubernetes.io/last-applied-configuration"
+_RETENTION = "helm.sh/resource-policy"
 
 
 def _as_written(spec: BaseModel) -> Manifest:
@@ -63,7 +63,7 @@ def config_map_fields(live: Manifest, after: Manifest) -> list[FieldChange]:
 def after_apply(live: Manifest, given: Manifest) -> Manifest:
     """What `kubectl apply` makes of a file: it removes a field only if an earlier apply has set it."""
     try:
-        last = json.loads(live["metadata"]["annotations"][_LAST_APPLIED])
+        last = json.loads(live["metadata"]["annotations"][LAST_APPLIED])
     except (KeyError, ValueError):
         last = {}
     return dict(_three_way(last, live, given))

@@ -75,9 +75,8 @@ def supply(scene: Scene, patient: Patient) -> Finding | None:
     if any(stock.allocatable.values()):
         # The kubelet keeps the capacity of a resource that has been renamed for five more minutes.
         return None
-    waits = waits_for_mps(lines)
-    if waits or (not lines and patient.node.labels.get(names.MPS_CAPABLE) == "true"):
-        return _mps(scene, patient, [clue, *map(question.clue, waits[-1:])])
+    if waits := waits_for_mps(lines):
+        return _mps(scene, patient, [clue, question.clue(waits[-1])])
     return Finding(
         Link.ALLOCATABLE,
         "NoGpuOffered",

@@ -53,7 +53,7 @@ def opt_out(patient: Patient, *operands: str) -> Finding | None:
     """For the caller to use where the node's GPUs are not on offer. Otherwise the user has supplied that part."""
     for key in (names.DEPLOY + each for each in operands):
         value = patient.node.labels.get(key) or "true"
-        if value == "false" or (key != names.DEPLOY_OPERANDS and value != "true" and "paused-" not in value):
+        if value == "false" or (key != names.DEPLOY_OPERANDS and not names.is_deployed(value)):
             what = "all operands" if key == names.DEPLOY_OPERANDS else f"the {key.removeprefix(names.DEPLOY)}"
             return Finding(
                 Link.LABELS,
@@ -82,10 +82,14 @@ def unselected(scene: Scene, patient: Patient) -> Finding:
 
 def left_paused(node: Node) -> Finding:
     paused = {
-        key: value for key, value in sorted(node.labels.items()) if key.startswith(names.DEPLOY) and "paused-" in value
+        key: value
+        for key, value in sorted(node.labels.items())
+        if key.startswith(names.DEPLOY) and names.PAUSED in value
     }
     # The managers replace `true`, and append to any other value.
-    restored = " ".join(f"{key}={value.partition('paused-')[0].rstrip('_') or 'true'}" for key, value in paused.items())
+    restored = " ".join(
+        f"{key}={value.partition(names.PAUSED)[0].rstrip('_') or 'true'}" for key, value in paused.items()
+    )
     return Finding(
         Link.LABELS,
         "OperandPaused",

@@ -8,7 +8,7 @@ from gpuop.decide.diagnosis.driver_logs import driver_failure, last_complaint, l
 from gpuop.decide.diagnosis.evidence import Event, Holdup, HoldupOf, LogOf, WarningsOf
 from gpuop.decide.diagnosis.findings import Clue, Finding, Link, policy_patch
 from gpuop.decide.diagnosis.scene import Scene
-from gpuop.decide.health import Slot, Workload, problem_in, untolerated
+from gpuop.decide.health import Slot, Workload, nvidia_driver_of, problem_in, untolerated
 from gpuop.model import names
 from gpuop.model.nodes import Node
 from gpuop.model.pods import Pod, PodState
@@ -101,7 +101,7 @@ def pod_security(scene: Scene) -> Finding:
 def _with_toleration(scene: Scene, finding: Finding, node: Node, workload: Workload) -> Finding:
     taints = untolerated(node, workload)
     finding = finding.citing(Clue("taints of the node", ", ".join(map(str, taints))))
-    if workload.operand in ("driver", "vgpu-manager") and (owner := node.labels.get(names.DRIVER_OWNER)):
+    if owner := nvidia_driver_of(node, workload):
         return replace(finding, cure=f"Remove the taint, or add it to the tolerations of the NVIDIADriver {owner}.")
     # The list replaces the default toleration.
     kept = [each.manifest() for each in scene.spec.daemonsets.tolerations] or [names.GPU_TOLERATION]

@@ -9,6 +9,7 @@ from gpuop.decide.diagnosis.evidence import Holdup, WarningsOf
 from gpuop.decide.diagnosis.findings import Clue, Finding, Link
 from gpuop.decide.diagnosis.operand_pods import without_sandbox
 from gpuop.decide.diagnosis.scene import Scene, Stock, nvidia_counts
+from gpuop.decide.pod_requests import requested
 from gpuop.model import names
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
@@ -32,16 +33,7 @@ class Market:
 
 
 def asked_by(pod: Manifest) -> Counter[str]:
-    """Init containers run one at a time. For these resources, the limit is the request."""
-
-    def of(kind: str) -> list[Counter[str]]:
-        limits = (each.get("resources", {}).get("limits", {}) for each in pod["spec"].get(kind, ()))
-        return [Counter(nvidia_counts(each)) for each in limits]
-
-    asked = sum(of("containers"), Counter[str]())
-    for each in of("initContainers"):
-        asked |= each
-    return asked
+    return requested(pod, nvidia_counts)
 
 
 def is_unschedulable(pod: Manifest) -> bool:

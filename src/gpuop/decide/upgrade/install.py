@@ -9,12 +9,12 @@ from gpuop.decide.upgrade.snapshot import Snapshot, Step, Turn
 from gpuop.decide.upgrade.writes import entering, fail, finish, requeue, write
 from gpuop.model import names
 from gpuop.model.pods import Pod, PodState
-from gpuop.model.problems import Problem
+from gpuop.model.problems import UPGRADING, Problem
 from gpuop.model.tenants import Tenant
 from gpuop.model.upgrade_record import Driver, Phase, Record
 
 VALIDATION_SECONDS = 600
-UNDER_WAY = Step(problem=Problem("Upgrading", "The node's driver is being replaced.", "Wait."))
+UNDER_WAY = Step(problem=UPGRADING)
 
 
 def failure_of(record: Record, state: str) -> Problem:
