@@ -34,8 +34,7 @@ async def at_size(contender, count, is_live):
             await live.until_at_work(rig, operator)
             figures["And with 4 unrelated pods a node, MiB"] = operator.peak_mib()
             if contender is OURS:
-                for command in ("status", "status --nodes"):
-                    figures[f"gpuop {command}, s"] = await live.command_seconds(rig, *command.split())
+                figures |= await live.commands(rig)
             return figures | await live.joining(rig, operator, count // 5)
 
 

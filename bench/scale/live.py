@@ -1,10 +1,12 @@
 """What a live cluster adds: heartbeats, pods, and nodes that join."""
 
 import asyncio
+import json
 import math
 import sys
 import time
 from itertools import pairwise
+from statistics import median
 
 from bench.scale import fixtures
 from bench.scale.labelling import LABELLED, until_labelled
@@ -15,6 +17,7 @@ from gpuop.model.names import GPU_PRESENT
 _STATUS_PERIOD = 300
 """The kubelet's default. In between it renews only a Lease."""
 _LISTEN_SECONDS, _REPAIR_LIMIT = 30, 10
+_RUNS = 7
 _PLUGIN = "nvidia-device-plugin-daemonset"
 
 
@@ -37,7 +40,8 @@ async def with_pods(rig, count):
         for each in await rig.client.list_all(DAEMON_SETS, NAMESPACE)
         if each["spec"]["template"]["spec"]["nodeSelector"].items() <= labels.items()
     ]
-    for each in daemonsets:
+    # An operand that is older than its driver would be restarted.
+    for each in sorted(daemonsets, key=lambda each: "driver" not in each["metadata"]["name"]):
         await rig.plant(fixtures.pod_of(each, nodes[0]), nodes)
     with rig.operator() as operator:
         seconds = await until_at_work(rig, operator)
@@ -59,7 +63,20 @@ async def until_at_work(rig, operator):
     return seconds
 
 
-async def command_seconds(rig, *arguments):
+async def commands(rig):
+    figures, change = {}, fixtures.policy()
+    for command in ("status", "status --nodes"):
+        times = [await _command_seconds(rig, *command.split()) for _ in range(_RUNS)]
+        figures |= {f"gpuop {command}, median s": median(times), f"gpuop {command}, slowest s": max(times)}
+    change["spec"]["driver"]["version"] = "600.1.2"
+    (file := rig.layout.directory / "change.json").write_text(json.dumps(change))
+    return figures | {
+        "gpuop doctor, s": await _command_seconds(rig, "doctor"),
+        "gpuop plan of a new driver, s": await _command_seconds(rig, "plan", "-f", file),
+    }
+
+
+async def _command_seconds(rig, *arguments):
     began = time.monotonic()
     flags = ("--kubeconfig", rig.layout.kubeconfig)
     process = await asyncio.create_subprocess_exec(sys.executable, "-m", "gpuop", *arguments, *flags, stdout=-1)

@@ -3,7 +3,7 @@ import sys
 from gpuop.cli.options import Format
 from gpuop.cli.status import _Screen
 from gpuop.cli.status_text import status_lines
-from gpuop.decide.gpu_stock import gpus_taken, offers_of, stock
+from gpuop.decide.gpu_stock import Stock, gpus_taken, stock
 
 GPU, SHARED, MIG = "nvidia.com/gpu", "nvidia.com/gpu.shared", "nvidia.com/mig-1g.10gb"
 
@@ -30,7 +30,7 @@ def test_a_large_and_varied_cluster_fits_80_columns():
         f"{MIG}.product": "NVIDIA-H100-80GB-HBM3-MIG-1g.10gb",
     }
     counts = {GPU: "4", SHARED: "16", MIG: "7"}
-    offers = offers_of({"status": {"capacity": counts, "allocatable": counts | {SHARED: "12"}}})
+    offers = Stock.of({"status": {"capacity": counts, "allocatable": counts | {SHARED: "12"}}}).offers
     names = [f"gke-production-europe-west4-h100-pool-1a2b3c4d-{number:04}" for number in range(5000)]
     pool = {"os": "ubuntu24.04", "runtime": "containerd", "driver": "595.91.07", "nodes": 250}
     problem = {"reason": "R", "severity": "error", "cause": "\x1b[2J" + "why " * 40, "cure": "how"}

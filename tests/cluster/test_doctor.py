@@ -9,7 +9,7 @@ import yaml
 from typer.testing import CliRunner
 
 from gpuop.cli.main import app
-from gpuop.insight import doctor_view, inquiry
+from gpuop.insight import glance, inquiry
 from gpuop.model import names
 from gpuop.sandbox import tools
 from gpuop.sandbox.admin import wait_for
@@ -174,7 +174,7 @@ def test_each_node_gets_its_first_broken_link(cluster, monkeypatch):
 
     # A large cluster is read another way: pods by their rows, and only a sample of the logs.
     with monkeypatch.context() as large:
-        large.setattr(doctor_view, "MOST_WHOLE_PODS", 0)
+        large.setattr(glance, "MOST_WHOLE_PODS", 0)
         large.setattr(inquiry, "_PODS_WORTH_A_LIST", 0)
         large.setattr(inquiry, "_EVENTS_WORTH_A_LIST", 0)
         report(cluster, expected)

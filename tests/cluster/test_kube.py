@@ -1,6 +1,8 @@
 import asyncio
+import itertools
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -9,7 +11,10 @@ from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError
 from gpuop.kube.queue import WorkQueue
-from gpuop.kube.resources import CONFIG_MAPS, NAMESPACES
+from gpuop.kube.resources import CONFIG_MAPS, NAMESPACES, Resource
+
+TEMPLATES = Resource("v1", "PodTemplate", "podtemplates")
+"""No controller lists these, so the server's counts for them are the test's own."""
 
 
 async def until(condition):
@@ -73,6 +78,7 @@ def test_a_v1_exec_plugin_in_merged_kubeconfigs_is_asked_again_after_a_401(clust
     config = json.loads(cluster.layout.kubeconfig.read_text())
     (tmp_path / "tokens").write_text(f"expired {config['users'][0]['user']['token']}")
     script = f"""
+import itertools
 import json, os, pathlib
 assert json.loads(os.environ["KUBERNETES_EXEC_INFO"])["apiVersion"].endswith("/v1")
 tokens = pathlib.Path({str(tmp_path / "tokens")!r})
@@ -129,4 +135,40 @@ def test_the_queue_merges_keys_reruns_one_that_changed_and_retries_a_failure():
         await until(lambda: runs.count("slow") == 2)
         running.cancel()
 
+    asyncio.run(scenario())
+
+
+def test_a_few_of_many_are_listed_as_they_are_now_and_from_memory_while_others_change(cluster, monkeypatch):
+    def read_from_etcd():
+        metrics = cluster.kubectl("get", "--raw", "/metrics")
+        return float(re.search(r'storage_list_fetched_objects_total\{.*"podtemplates"\} (\S+)', metrics)[1])
+
+    async def scenario():
+        async with Client("test", cluster.layout.kubeconfig) as client:
+
+            def put(name, kind):
+                metadata = {"name": name, "namespace": cluster.namespace, "labels": {"kind": kind}}
+                template = {"spec": {"containers": [{"name": "main", "image": "any"}]}}
+                return client.create(TEMPLATES, {"metadata": metadata, "template": template})
+
+            async def few():
+                found = await client.list_few(TEMPLATES, cluster.namespace, labelSelector="kind=few")
+                return [each["metadata"]["name"] for each in found]
+
+            for number in range(40):
+                await put(f"many-{number}", "many")
+            await put("first", "few")
+            # A change of another kind, of which the server's memory of this one hears nothing.
+            await client.create(CONFIG_MAPS, {"metadata": {"name": "other", "namespace": cluster.namespace}})
+            assert await few() == ["first"]
+
+            monkeypatch.setattr("gpuop.kube.client._SECONDS_TO_SCAN_ONE", 1)
+            await put("second", "few")
+            before, listing = read_from_etcd(), asyncio.create_task(few())
+            for number in itertools.takewhile(lambda _: not listing.done(), itertools.count()):
+                await put(f"more-{number}", "many")
+            assert sorted(await listing) == ["first", "second"]
+            assert read_from_etcd() - before < 40
+
+    monkeypatch.setattr("gpuop.kube.client._CHEAP_TO_SCAN", 0)
     asyncio.run(scenario())

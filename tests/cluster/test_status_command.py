@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gpuop.insight import pod_table, status_view
+from gpuop.insight import glance, pod_table, status_view
 from gpuop.insight.status import read_status
 from gpuop.kube.client import Client
 from gpuop.sandbox.admin import wait_for
@@ -45,7 +45,7 @@ def from_the_table(cluster, monkeypatch, read_whole, all_pods=False):
         async with Client("test", cluster.layout.kubeconfig) as client:
             return await read_status(client, "elsewhere", {}, all_pods)
 
-    monkeypatch.setattr(status_view, "MOST_WHOLE_PODS", 0)
+    monkeypatch.setattr(glance, "MOST_WHOLE_PODS", 0)
     monkeypatch.setattr(pod_table, "MOST_READ_WHOLE", read_whole)
     return asyncio.run(read())
 
@@ -90,8 +90,8 @@ def test_status_of_a_mixed_cluster_in_trouble(cluster, monkeypatch):
         assert stages(tabled) == stages(report)
         assert any("judged by others" in note for note in tabled["notes"]) == (read_whole == 0)
 
-    monkeypatch.setattr(status_view, "_FEW_USERS", 0)
-    monkeypatch.setattr(status_view, "_MOST_USERS", 0)
+    monkeypatch.setattr(status_view, "_FEW_USERS", -1)
+    monkeypatch.setattr(status_view, "_MOST_USERS", -1)
     crowded = from_the_table(cluster, monkeypatch, 100)
     assert (crowded["gpus"][0]["inUse"], "--all-pods" in crowded["notes"][0]) == (None, True)
     assert from_the_table(cluster, monkeypatch, 100, all_pods=True)["gpus"] == report["gpus"]

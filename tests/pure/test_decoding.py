@@ -1,7 +1,10 @@
+import asyncio
 import json
 
+import msgspec
 import pytest
 
+from gpuop.kube import decoding
 from gpuop.kube.decoding import Decoder
 from gpuop.model.nodes import NODE_FIELDS, Node
 from gpuop.model.pods import POD_FIELDS, Pod
@@ -65,3 +68,27 @@ def test_the_decoded_fields_are_all_that_the_model_reads(kind, fields, manifest)
 def test_an_error_event_keeps_its_status(fields):
     event = {"type": "ERROR", "object": {"metadata": {}, "status": "Failure", "code": 410, "message": "too old"}}
     assert Decoder(fields).event(json.dumps(event).encode()) == event
+
+
+@pytest.mark.parametrize("metadata_first", [True, False])
+@pytest.mark.parametrize("chunk", [1, 7, 90])
+def test_a_list_in_parts_has_the_items_of_the_whole(monkeypatch, chunk, metadata_first):
+    monkeypatch.setattr(decoding, "_PART_BYTES", 100)
+    lookalikes = [{"metadata": {"name": "inner"}}] * 9
+    items = [{"metadata": {"name": f"n{n}"}, "in": lookalikes[:n], "as": json.dumps(lookalikes[:2])} for n in range(9)]
+    fields = [("metadata", {"resourceVersion": "7"}), ("items", items)]
+    text = json.dumps(dict(fields if metadata_first else reversed(fields)), separators=(",", ":")).encode()
+
+    async def parts_of(text):
+        async def chunks():
+            for start in range(0, len(text), chunk):
+                yield text[start : start + chunk]
+
+        return [part async for part in Decoder().parts(chunks())]
+
+    parts = asyncio.run(parts_of(text))
+    assert [item for part in parts for item in part["items"]] == items
+    assert {part["metadata"]["resourceVersion"] for part in parts} == {"7"}
+    assert (len(parts) > 1) == metadata_first
+    with pytest.raises(msgspec.DecodeError):
+        asyncio.run(parts_of(text[:-2]))

@@ -6,8 +6,9 @@ import shlex
 from gpuop.decide.diagnosis.chain import examine_node
 from gpuop.decide.diagnosis.evidence import Evidence, Holdup, HoldupOf, LogOf, Unanswered
 from gpuop.decide.diagnosis.gpus import MIG_STATE
-from gpuop.decide.diagnosis.scene import Patient, Scene, Stock
+from gpuop.decide.diagnosis.scene import Patient, Scene
 from gpuop.decide.diagnosis.user_pods import asked_by
+from gpuop.decide.gpu_stock import Stock
 from gpuop.decide.health import Workload, problem_in
 from gpuop.decide.node_plan import NodePlan
 from gpuop.model import names

@@ -1,6 +1,6 @@
 """Running a command's work against a cluster."""
 
-import asyncio
+import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +11,11 @@ from gpuop.kube.errors import ApiError, BadKubeconfig
 from gpuop.model import names
 from gpuop.model.problems import BadInput
 
+if sys.platform == "win32":
+    from asyncio import run as run_to_the_end
+else:
+    from uvloop import run as run_to_the_end
+
 T = TypeVar("T")
 
 
@@ -20,7 +25,7 @@ def with_cluster(kubeconfig: Path | None, context: str | None, work: Callable[[C
             return await work(client)
 
     try:
-        return asyncio.run(run())
+        return run_to_the_end(run())
     except BadKubeconfig as error:
         raise BadInput(str(error)) from None
     except ApiError as error:

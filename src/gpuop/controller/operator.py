@@ -54,6 +54,6 @@ async def operate(client: Client, view: View, settings: Settings, metrics: Metri
                 nodes.objects_changed()
             objects.check_namespace()
             status.schedule()
-            if picture.unwritten_nodes > _BACKLOG:
+            if len(picture.unwritten_nodes) > _BACKLOG:
                 await asyncio.sleep(_BATCH_SECONDS)
             await view.wake.wait()

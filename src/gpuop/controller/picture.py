@@ -2,18 +2,20 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from gpuop.controller.view import Changed, View
 from gpuop.decide.fleet import Pools, Tally
 from gpuop.decide.foreign import beside_a_foreign_driver, takeover_problem
-from gpuop.decide.health import Workload, assess, is_open_for_work, workloads_of
+from gpuop.decide.health import Workload, assess, is_open_for_work, rollout_problem, workloads_of
 from gpuop.decide.node_configs import GENERATED, config_problems, plugin_config_problems, with_updates_held
 from gpuop.decide.node_plan import DEFAULT_GRACE, NodePlan, plan_node
+from gpuop.decide.planner import Planner
 from gpuop.decide.policies import active_policy, read_drivers
 from gpuop.decide.settled import settled_by
+from gpuop.decide.status import NO_DISCOVERY
 from gpuop.decide.upgrade.rollouts import Rollouts
 from gpuop.decide.upgrade.snapshot import Snapshot, Target
 from gpuop.decide.upgrade.targets import is_concerned, targets_of
@@ -89,27 +91,32 @@ class Picture:
         self._without_config: set[str] = set()
         """The nodes on which the device plugin could not start again."""
         self.plans: dict[str, NodePlan] = {}
-        self._last_plans: dict[str, tuple[Node, NodePlan]] = {}
-        """Those that need a write. The writer need not plan a node again that has not changed while it waited."""
+        self._planner = Planner(self._plan_afresh)
+        self.unwritten_nodes: set[str] = set()
         self.targets: dict[str, Target] = {}
 
     def plan_for(self, node: Node) -> NodePlan:
         if self.spec is None:
             return NodePlan()
-        planned, plan = self._last_plans.get(node.name, (None, None))
-        if planned is not node or plan is None or plan.revisit_at:
-            plan = plan_node(self.spec, node, datetime.now(UTC), self._gpu_grace, self.drivers)
-            if plan.needs_write:
-                self._last_plans[node.name] = node, plan
+        plan = self._planner.plan(node)
         if self._view.foreign_drivers[node.name]:
             plan = beside_a_foreign_driver(plan)
         if self._is_starting(node.name) and plan.placement and is_open_for_work(node, self._view.pods_on(node.name)):
             return replace(plan, lifted_taint=self.spec.startup_taint)
         return plan
 
-    @property
-    def unwritten_nodes(self) -> int:
-        return len(self._last_plans)
+    def problems(self) -> Iterator[Problem]:
+        """Those of no node in particular."""
+        yield from self.stack.problems
+        yield from self.rollouts.problems()
+        for each in self.workloads:
+            yield from filter(None, [rollout_problem(each, self._view.live(ObjectKey(DAEMON_SETS.kind, each.name)))])
+        if not self.pools.has_discovery and not self.pools.gpu_nodes:
+            yield NO_DISCOVERY
+
+    def _plan_afresh(self, node: Node) -> NodePlan:
+        assert self.spec
+        return plan_node(self.spec, node, datetime.now(UTC), self._gpu_grace, self.drivers)
 
     def _is_starting(self, name: str) -> bool:
         node = self._view.nodes.items.get(name)
@@ -166,8 +173,10 @@ class Picture:
         else:
             self.plans.pop(name, None)
             self.tally.remove(name)
-        if not plan.needs_write:
-            self._last_plans.pop(name, None)
+        if plan.needs_write:
+            self.unwritten_nodes.add(name)
+        else:
+            self.unwritten_nodes.discard(name)
         return bool(plan.needs_write or plan.revisit_at)
 
     def _rebuild(self, spec: PolicySpec, policy: Manifest, config_maps_changed: bool, objects_changed: bool) -> bool:

@@ -10,7 +10,6 @@ from gpuop.controller.picture import Picture, Revision
 from gpuop.controller.view import POLICIES, View
 from gpuop.decide import status as decide
 from gpuop.decide.foreign import takeover_problem
-from gpuop.decide.health import rollout_problem
 from gpuop.decide.policies import active_policy
 from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client
@@ -22,7 +21,6 @@ from gpuop.model import names
 from gpuop.model.ignored import ignored_in
 from gpuop.model.names import Manifest
 from gpuop.model.problems import Problem
-from gpuop.operands.stack import ObjectKey
 
 _WRITE_INTERVAL = 1.0
 _CHECK_INTERVAL = 0.1
@@ -110,22 +108,10 @@ class StatusWriter:
         elif picture.spec is None:
             status = decide.invalid_status(stamp, picture.mistakes)
         else:
-            status = decide.running_status(stamp, picture.tally, picture.workloads, self._problems())
+            problems = [*picture.problems(), *self._view.problems(), *self._write_problems()]
+            status = decide.running_status(stamp, picture.tally, picture.workloads, problems)
         self._metrics.record(picture, status)
         return status
-
-    def _problems(self) -> list[Problem]:
-        picture, view = self._picture, self._view
-        rollouts = (rollout_problem(each, view.live(ObjectKey("DaemonSet", each.name))) for each in picture.workloads)
-        blind = not picture.pools.has_discovery and not picture.pools.gpu_nodes
-        return [
-            *picture.stack.problems,
-            *view.problems(),
-            *picture.rollouts.problems(),
-            *self._write_problems(),
-            *filter(None, rollouts),
-            *([decide.NO_DISCOVERY] if blind else []),
-        ]
 
     async def _write(self, cache: Cache[Manifest], policy: Manifest, status: Manifest) -> None:
         metadata = policy["metadata"]

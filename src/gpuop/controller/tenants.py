@@ -18,7 +18,7 @@ class Tenants:
 
     async def on(self, node: str, spec: PolicySpec) -> list[Tenant]:
         classes = (spec.operator.runtime_class, *names.CDI_RUNTIME_CLASSES)
-        pods = await self._client.list_all(PODS, fieldSelector=f"spec.nodeName={node}")
+        pods = await self._client.list_few(PODS, fieldSelector=f"spec.nodeName={node}")
         found = [Tenant.of(pod, self._namespace, classes, await self._has_gpu_claim(pod)) for pod in pods]
         return [tenant for tenant in found if tenant]
 
@@ -28,6 +28,7 @@ class Tenants:
             cache = Cache(
                 self._client, PODS, _progress, lambda *_: self._on_change(node), fields=f"spec.nodeName={node}"
             )
+            cache.from_memory = True
             cache.on_state = lambda: self._on_change(node)
             self._watches[node] = asyncio.create_task(cache.run())
         elif not is_needed and node in self._watches:

@@ -13,7 +13,6 @@ from gpuop.kube import resources
 from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client
 from gpuop.kube.decoding import Decoder
-from gpuop.kube.errors import ApiError
 from gpuop.model import names
 from gpuop.model.config_maps import ConfigMap
 from gpuop.model.names import Manifest
@@ -125,15 +124,6 @@ class View:
 
     async def run(self) -> None:
         await asyncio.gather(*(cache.run() for cache in self._caches))
-
-    async def load(self) -> list[str]:
-        """Lists everything once, in place of `run`. Returns the kinds that may not be listed."""
-        outcomes = await asyncio.gather(*(cache.load() for cache in self._caches), return_exceptions=True)
-        failures = [(cache, error) for cache, error in zip(self._caches, outcomes, strict=True) if error]
-        for _, error in failures:
-            if not (isinstance(error, ApiError) and error.status == 403):
-                raise error
-        return sorted({cache.resource.plural for cache, _ in failures})
 
     async def synced(self) -> None:
         for cache in self._caches:

@@ -2,19 +2,22 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from gpuop.decide.pod_requests import requested
 from gpuop.model import names
 from gpuop.model.names import Manifest
-from gpuop.model.nodes import gpu_counts
+from gpuop.model.nodes import NODE_FIELDS, gpu_counts
 
 InUse = Mapping[tuple[str, str], int]
 """By node and resource."""
 _CONTAINERS = [{"resources": {"limits": ...}, "restartPolicy": ...}]
 TAKER_FIELDS = {"spec": {"nodeName": ..., "containers": _CONTAINERS, "initContainers": _CONTAINERS}}
 """All that `gpus_taken` reads."""
+_CONDITIONS = {"conditions": [dict.fromkeys(("type", "status", "reason", "message"), ...)]}
+STOCKED_NODE_FIELDS = NODE_FIELDS | {"status": NODE_FIELDS["status"] | _CONDITIONS}
+"""All that a `Node` and its `Stock` read."""
 
 
 class Offer(NamedTuple):
@@ -23,15 +26,41 @@ class Offer(NamedTuple):
     unhealthy: int
 
 
-def offers_of(node: Manifest) -> tuple[Offer, ...]:
-    """The kubelet counts an unhealthy device in its capacity, and not as allocatable."""
-    status = node.get("status") or {}
-    healthy, capacity = (gpu_counts(status.get(key) or {}) for key in ("allocatable", "capacity"))
-    return tuple(
-        Offer(name, healthy.get(name, 0), max(0, count - healthy.get(name, 0)))
-        for name, count in sorted(capacity.items())
-        if count
-    )
+def nvidia_counts(resources: Mapping[str, str]) -> dict[str, int]:
+    others = {name: int(n) for name, n in resources.items() if name.startswith("nvidia.com/") and n.isdecimal()}
+    return others | gpu_counts(resources)
+
+
+@dataclass(frozen=True, slots=True)
+class Stock:
+    """A node's GPU resources. The kubelet counts unhealthy devices in the capacity only."""
+
+    capacity: Mapping[str, int] = field(default_factory=dict)
+    allocatable: Mapping[str, int] = field(default_factory=dict)
+    complaint: str = ""
+    """Why the node is not Ready."""
+    others: Mapping[str, int] = field(default_factory=dict)
+    """What else is allocatable under nvidia.com, such as the GPUs for virtual machines."""
+
+    @classmethod
+    def of(cls, node: Manifest) -> Self:
+        status = node.get("status", {})
+        unready = (
+            each for each in status.get("conditions", ()) if each["type"] == "Ready" and each["status"] != "True"
+        )
+        complaint = next((each.get("message") or each.get("reason", "") for each in unready), "")
+        gpus = gpu_counts(allocatable := status.get("allocatable", {}))
+        others = {name: count for name, count in nvidia_counts(allocatable).items() if name not in gpus}
+        return cls(gpu_counts(status.get("capacity", {})), gpus, complaint, others)
+
+    @property
+    def offers(self) -> tuple[Offer, ...]:
+        healthy = self.allocatable
+        return tuple(
+            Offer(name, healthy.get(name, 0), max(0, count - healthy.get(name, 0)))
+            for name, count in sorted(self.capacity.items())
+            if count
+        )
 
 
 def gpus_taken(pod: Manifest) -> dict[tuple[str, str], int]:

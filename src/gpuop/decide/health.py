@@ -71,9 +71,10 @@ Slot = tuple[Workload, Pod | None, Mapping[str, str]]
 def slots_on(node: Node, plan: NodePlan, workloads: Sequence[Workload], pods: Iterable[Pod]) -> Iterator[Slot]:
     # While a pod is being replaced there are two; the ready one counts.
     by_daemonset = {pod.daemonset: pod for pod in sorted(pods, key=lambda pod: pod.state == PodState.READY)}
-    labels = {**node.labels, **plan.labels}
+    labels = {**node.labels, **plan.labels} if plan.labels else node.labels
+    entries = labels.items()
     for workload in workloads:
-        paused = _pauses(workload.node_selector, labels)
+        paused = {} if workload.node_selector.items() <= entries else _pauses(workload.node_selector, labels)
         if paused is not None and (not workload.affinity or admits(workload.affinity, node.name, labels.get)):
             yield workload, by_daemonset.get(workload.name), paused
 
@@ -158,11 +159,11 @@ def _fault(node: Node, workload: Workload, pod: Pod | None, paused: Mapping[str,
         return _WAITING, Problem("OperandPaused", f"{name} is paused by the label {key}={value}.", cure)
     if pod is None:
         return _absence(node, workload)
+    if pod.state == PodState.READY and (workload.withheld or pod.driver_digest == workload.driver_digest):
+        return None
     its_pod = f"pods -n {workload.namespace} -l {names.OPERAND}={workload.operand} --field-selector spec.nodeName=NODE"
     describe = f"kubectl describe {its_pod}"
     if pod.state == PodState.READY:
-        if workload.withheld or pod.driver_digest == workload.driver_digest:
-            return None
         cause = f"The pod of {name} runs a driver that the policy no longer asks for."
         return _OUTDATED, Problem("DriverOutdated", cause, f"{_BY_HAND} kubectl delete {its_pod}")
     if pod.driver_digest != workload.driver_digest and not workload.withheld:

@@ -35,7 +35,7 @@ def config_problems(site: Site, node: Node, plan: NodePlan, config_maps: Mapping
 def plugin_config_problems(site: Site, node: Node, plan: NodePlan) -> Iterator[Problem]:
     spec, config, label = site.spec, site.spec.device_plugin.config, node.labels.get(names.PLUGIN_CONFIG, "")
     readers = (("device-plugin", spec.device_plugin.enabled), ("gpu-feature-discovery", spec.gfd.enabled))
-    if not any(enabled and _runs(node, plan, operand) for operand, enabled in readers):
+    if not (label or config.name) or not any(enabled and _runs(node, plan, operand) for operand, enabled in readers):
         return
     if label and not config.name:
         cause = f"The label {names.PLUGIN_CONFIG}={label} has no effect: the policy names no ConfigMap of configs."

@@ -1,7 +1,7 @@
 """Examines a cluster, a node or a pod: hands the rules their facts, and collects what they find."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,16 +10,15 @@ from gpuop.decide.diagnosis import installation, user_pods
 from gpuop.decide.diagnosis.chain import examine_node
 from gpuop.decide.diagnosis.findings import Finding, grouped
 from gpuop.decide.diagnosis.operand_pods import ENFORCE, pod_security
-from gpuop.decide.diagnosis.scene import STOCK_FIELDS, Scene, Stock
+from gpuop.decide.diagnosis.scene import Scene
 from gpuop.insight.doctor_report import Report
 from gpuop.insight.inquiry import Inquiry
 from gpuop.insight.patients import Ward
 from gpuop.insight.pulse import take_pulse
 from gpuop.insight.reading import Reading
-from gpuop.kube.client import Client
-from gpuop.kube.decoding import Decoder
+from gpuop.kube.client import FROM_MEMORY, Client
 from gpuop.kube.errors import ApiError
-from gpuop.kube.resources import CRDS, DAEMON_SETS, NODES, PODS
+from gpuop.kube.resources import CRDS, DAEMON_SETS, PODS
 from gpuop.model.crds import custom_resource_definitions
 from gpuop.model.fields import nearest
 from gpuop.model.names import Manifest
@@ -54,7 +53,7 @@ async def find_pod(client: Client, name: str, namespace: str | None) -> Manifest
         return pod
     found = []
     with suppress(ApiError):
-        found = await client.list_all(PODS, fieldSelector=f"metadata.name={name}")
+        found = await client.list_few(PODS, fieldSelector=f"metadata.name={name}")
     if len(found) == 1 and not namespace:
         return found[0]
     places = ", ".join(sorted(each["metadata"]["namespace"] for each in found)[:5])
@@ -92,7 +91,7 @@ class _Visit:
         elif not (pulse.is_renewed or pulse.has_moved or pulse.deployment):
             inquiry.note("whether an operator runs", "no Deployment or Lease seen, and no work waits")
         if picture.spec is None:
-            cure = f"Correct it: kubectl edit clusterpolicy {policy['metadata']['name']}"
+            cure = f"Correct it: kubectl edit clusterpolicies.nvidia.com {policy['metadata']['name']}"
             return findings + [Finding.of(Problem("InvalidPolicy", each, cure)) for each in picture.mistakes]
         ward = Ward(reading, await self._may_list_operands())
         for kind, why in ward.unseen():
@@ -134,12 +133,12 @@ class _Visit:
         if not nodes.synced.is_set():
             return []
         name, pod = subject.its_node, subject.pod
-        stocks = await self._stocks(name)
+        stocks = {each: stock for each, stock in self._reading.view.stocks.items() if name in ("", each)}
         is_named = bool(subject.node or (pod and name and user_pods.asked_by(pod)))
-        names = [each for each in sorted(stocks) if each in nodes.items] if ward.can_judge else []
+        names = sorted(stocks) if ward.can_judge else []
         if pod and not name:
             names = [each for each in names if user_pods.could_go_to(pod, nodes.items[each])]
-        patients = [ward.patient(each, stocks[each], is_named) for each in names]
+        patients = [ward.patient(each, is_named) for each in names]
         self.gpu_nodes = sum(each.plan.has_gpu for each in patients)
         results = await self.inquiry.settle(partial(examine_node, scene), patients, scene.spec)
         findings = [finding for result in results for finding in result]
@@ -160,15 +159,9 @@ class _Visit:
         pending = await self.inquiry.read("pods in other namespaces", self._pending(market, has_broken_nodes))
         return [*findings, *_of_the_cluster(scene, ward), *(pending or ())]
 
-    async def _stocks(self, node: str) -> Mapping[str, Stock]:
-        """The view keeps no counts."""
-        selector = {"fieldSelector": f"metadata.name={node}"} if node else {}
-        pages = self._client.pages(NODES, "", Decoder(STOCK_FIELDS), **selector)
-        return {each["metadata"]["name"]: Stock.of(each) async for page in pages for each in page["items"]}
-
     async def _pending(self, market: user_pods.Market, has_broken_nodes: bool) -> list[Finding]:
         findings, count = list[Finding | None](), 0
-        async for page in self._client.pages(PODS, fieldSelector="spec.nodeName=,status.phase=Pending"):
+        async for page in self._client.pages(PODS, fieldSelector="spec.nodeName=,status.phase=Pending", **FROM_MEMORY):
             for pod in filter(user_pods.is_unschedulable, page["items"]):
                 if not (has_broken_nodes and user_pods.may_follow_from_nodes(pod, market)):
                     findings.append(user_pods.unmet_request(pod, market))

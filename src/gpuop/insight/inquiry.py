@@ -21,7 +21,7 @@ from gpuop.decide.diagnosis.evidence import (
     Unanswered,
     WarningsOf,
 )
-from gpuop.kube.client import Client
+from gpuop.kube.client import FROM_MEMORY, Client
 from gpuop.kube.decoding import Decoder
 from gpuop.kube.errors import ApiError
 from gpuop.kube.pod_logs import read_log
@@ -126,7 +126,8 @@ class Inquiry:
         async def list_them() -> None:
             by_name = {each.pod: each for each in questions}
             selector = f"{names.OPERAND} in ({','.join({each.operand for each in questions})})"
-            async for page in self._client.pages(PODS, self._namespace, Decoder(HOLDUP_FIELDS), labelSelector=selector):
+            selectors = {"labelSelector": selector, **FROM_MEMORY}
+            async for page in self._client.pages(PODS, self._namespace, Decoder(HOLDUP_FIELDS), **selectors):
                 for pod in page["items"]:
                     if question := by_name.get(pod["metadata"]["name"]):
                         self.evidence.answers[question] = Holdup.of(pod, question.container)

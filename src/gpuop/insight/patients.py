@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpuop.decide.diagnosis.findings import Clue, Finding, Link
-from gpuop.decide.diagnosis.scene import Patient, Stock
+from gpuop.decide.diagnosis.scene import Patient
 from gpuop.decide.health import Workload, assess, slots_on
 from gpuop.decide.node_configs import config_problems
 from gpuop.decide.status import without_echoes
@@ -62,9 +62,9 @@ class Ward:
         annotations = live["spec"]["template"]["metadata"].get("annotations", {})
         return replace(workload, driver_digest=annotations.get(names.DRIVER_DIGEST, ""))
 
-    def patient(self, name: str, stock: Stock, is_named: bool) -> Patient:
+    def patient(self, name: str, is_named: bool) -> Patient:
         view, picture = self._reading.view, self._reading.picture
-        node, pods = view.nodes.items[name], view.pods_on(name)
+        node, pods, stock = view.nodes.items[name], view.pods_on(name), view.stocks[name]
         plan = picture.plans.get(name) or picture.plan_for(node)
         slots = list(slots_on(node, plan, self._workloads, pods))
         if plan.placement is None or picture.site is None:

@@ -6,7 +6,8 @@ A row is enough to know a working pod. Those in trouble are read whole.
 import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import chain, zip_longest
 from operator import itemgetter
 from typing import NamedTuple
@@ -23,6 +24,7 @@ _AS_TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"
 _DRIVERS = "driver,vgpu-manager"
 """Their annotations say which driver they are for, and their names may be cut too short to tell their pool."""
 _A_REVISION = (names.OPERAND, names.POOL, "controller-revision-hash")
+_A_PODS_OWN = ("name", "node", "uid")
 _LONGEST_PREFIX, _LONGEST_NAME = 58, 63
 NO_NODE = "<none>"
 _AT_ONCE = 16
@@ -50,12 +52,6 @@ class _Column(msgspec.Struct):
 class _Table(msgspec.Struct, rename="camel"):
     column_definitions: list[_Column]
     rows: list[_Row] | None = None
-
-
-async def count_pods(client: Client, namespace: str) -> int:
-    """Only a list with no selector says how much is left of it."""
-    page = msgspec.json.decode(await client.text(PODS.path(namespace), {"limit": "1"}))
-    return len(page.get("items") or ()) + int(page["metadata"].get("remainingItemCount", 0))
 
 
 @dataclass
@@ -106,10 +102,11 @@ async def _by_revision(client: Client, namespace: str) -> list[tuple[PodRow, Pod
             unknown.pop(name, None)
             return
         labels, like = sample["metadata"].get("labels", {}), _as_if_ready(sample["metadata"], "")
+        alike = partial(Pod, **{key: value for key, value in asdict(like).items() if key not in _A_PODS_OWN})
         selector = ",".join(f"{key}={labels[key]}" if key in labels else f"!{key}" for key in _A_REVISION)
         for each in (name, *(row.name for row in await pod_rows(client, namespace, selector))):
             if row := unknown.pop(each, None):
-                found.append((row, replace(like, name=row.name, node=row.node, uid="")))
+                found.append((row, alike(name=row.name, node=row.node)))
 
     while unknown:
         await asyncio.gather(*map(settle, [*{_prefix(name): name for name in unknown}.values()][:_AT_ONCE]))

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Self, TypeVar
 
 from gpuop.controller.picture import Picture
-from gpuop.controller.view import POLICIES, View
+from gpuop.controller.view import POLICIES
 from gpuop.decide.policies import active_policy
+from gpuop.insight.glance import Glance
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError
 from gpuop.kube.resources import DEPLOYMENTS
@@ -38,7 +39,7 @@ class Reading:
     deployment: Manifest | None
     """The operator's."""
     environment: Mapping[str, str]
-    view: View
+    view: Glance
     picture: Picture
     unseen: list[str]
     """The kinds that the user may not read. The view shows them as empty, which proves nothing."""
@@ -49,7 +50,7 @@ class Reading:
         client: Client,
         fallback_namespace: str,
         fallback_environment: Mapping[str, str],
-        new_view: Callable[[Client, str], View] = View,
+        new_view: Callable[[Client, str], Glance] = Glance,
     ) -> Self:
         policy, deployment, unseen = active_policy(await client.list_served(POLICIES)), None, list[str]()
         namespace = namespace_of(policy, fallback_namespace)
@@ -62,7 +63,8 @@ class Reading:
         pod = own_pod(deployment) if deployment else None
         environment = pod.environment if pod else fallback_environment
         view = new_view(client, namespace)
-        unseen += await view.load()
+        await view.load()
+        unseen += sorted({cache.resource.plural for cache in view.refused})
         picture = Picture(view, namespace, environment)
         picture.refresh(view.take_changes())
         return cls(namespace, policy, deployment, environment, view, picture, unseen)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from gpuop.controller.tenants import Tenants
 from gpuop.decide.changes.evictions import Resident
-from gpuop.kube.client import Client, Object
+from gpuop.kube.client import FROM_MEMORY, Client, Object
 from gpuop.kube.errors import ApiError
 from gpuop.kube.resources import DISRUPTION_BUDGETS, PODS, RESOURCE_CLAIMS, Resource
 from gpuop.model import names
@@ -37,7 +37,7 @@ class Residents(Tenants):
         classes = (spec.operator.runtime_class, *names.CDI_RUNTIME_CLASSES)
         for namespace, selectors in _lists(nodes, self._namespace):
             try:
-                async for page in self._client.pages(PODS, namespace, **selectors):
+                async for page in self._client.pages(PODS, namespace, **selectors, **FROM_MEMORY):
                     for pod in (each for each in page["items"] if each["spec"].get("nodeName") in nodes):
                         if tenant := Tenant.of(pod, self._namespace, classes, await self._may_hold_a_claim(pod)):
                             self.by_node[pod["spec"]["nodeName"]].append(Resident.of(tenant, pod))

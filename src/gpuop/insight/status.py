@@ -21,8 +21,7 @@ _STILL_COUNTING = "The GPUs in use are still being counted."
 
 async def read_status(client: Client, namespace: str, environment: Mapping[str, str], all_pods: bool) -> Manifest:
     look = await _Look.at(client, namespace, environment)
-    await look.view.glance()
-    await look.view.count_users(however_many=all_pods)
+    await asyncio.gather(look.view.load(), look.view.count_users(however_many=all_pods))
     return look.report("There are too many pods to count the GPUs in use quickly. For that, add --all-pods.")
 
 
@@ -31,7 +30,7 @@ async def follow_status(
 ) -> NoReturn:
     # On a large cluster the watches take long to start.
     look = await _Look.at(client, namespace, environment)
-    await look.view.glance()
+    await look.view.load()
     show(look.report(_STILL_COUNTING))
     look = await _Look.at(client, namespace, environment)
     view, watches = look.view, asyncio.create_task(look.view.follow())
@@ -42,7 +41,6 @@ async def follow_status(
             if watches.done():
                 watches.result()
             view.wake.clear()
-            view.note_refusals()
             show(look.report(_STILL_COUNTING))
             await asyncio.sleep(_SECONDS_BETWEEN_REPORTS)
             await view.wake.wait()

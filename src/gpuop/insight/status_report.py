@@ -3,13 +3,12 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from gpuop.controller.picture import Picture
 from gpuop.decide import status as decide
 from gpuop.decide.gpu_stock import stock
-from gpuop.decide.health import rollout_problem
 from gpuop.decide.placement import Discovered
 from gpuop.decide.policies import active_policy
 from gpuop.decide.upgrade.install import failure_of
@@ -25,7 +24,6 @@ from gpuop.model.pods import PodState
 from gpuop.model.problems import Problem
 from gpuop.model.systems import SYSTEMS, os_tag
 from gpuop.model.upgrade_record import Phase, read_record
-from gpuop.operands.stack import ObjectKey
 
 # Without one of these, an empty list would be blamed on the cluster.
 _NEEDED_TO_JUDGE = {"nodes", "pods", "daemonsets", "configmaps", "nvidiadrivers", "deployments"}
@@ -70,7 +68,7 @@ def status_report(view: StatusView, picture: Picture, namespace: str, if_uncount
         "state": status.get("state", "unknown"),
         "gpuNodes": status.get("gpuNodes"),
         "pools": _pools(rows),
-        "gpus": stock(((node.name, node.labels, view.offers[node.name]) for node in gpu_nodes), in_use),
+        "gpus": stock(((node.name, node.labels, view.stocks[node.name].offers) for node in gpu_nodes), in_use),
         "upgrade": _upgrade(picture) if is_judged else None,
         "problems": own + status.get("problems", []),
         "problemCount": len(own) + status.get("problemCount", 0),
@@ -96,15 +94,8 @@ def _status(view: StatusView, picture: Picture, stamp: decide.Stamp) -> Manifest
     is_current = stored.get("observedGeneration") == stamp.policy["metadata"]["generation"]
     reported = [(_problem(each), each.get("nodes", ())) for each in stored.get("problems", ()) if is_current]
     _explain_upgrades(view, picture, {node: problem for problem, nodes in reported for node in nodes})
-    rollouts = (rollout_problem(each, view.live(ObjectKey("DaemonSet", each.name))) for each in picture.workloads)
-    others = [
-        *picture.stack.problems,
-        *picture.rollouts.problems(),
-        *filter(None, rollouts),
-        *([] if picture.pools.has_discovery or picture.pools.gpu_nodes else [decide.NO_DISCOVERY]),
-        *(problem for problem, _ in reported if problem.reason.startswith(_KNOWN_ONLY_TO_THE_OPERATOR)),
-    ]
-    return decide.running_status(stamp, picture.tally, picture.workloads, others)
+    its_own = (problem for problem, _ in reported if problem.reason.startswith(_KNOWN_ONLY_TO_THE_OPERATOR))
+    return decide.running_status(stamp, picture.tally, picture.workloads, [*picture.problems(), *its_own])
 
 
 def _explain_upgrades(view: StatusView, picture: Picture, reported: dict[str, Problem]) -> None:
@@ -154,7 +145,7 @@ def _notes(view: StatusView, is_hearsay: bool, if_uncounted: str) -> Iterator[st
 
 def _row(node: Node, view: StatusView, picture: Picture, operands: dict[str, str] | None) -> Manifest:
     """`operands` is None where the node cannot be judged."""
-    found, offers = Discovered.of(node), view.offers[node.name]
+    found, offers = Discovered.of(node), view.stocks[node.name].offers
     health = picture.tally.health.get(node.name) if operands is not None else None
     problem = min(health.problems, key=lambda each: each.warning, default=None) if health else None
     taken = (view.in_use[node.name, each.resource] for each in offers)
@@ -177,11 +168,17 @@ def _row(node: Node, view: StatusView, picture: Picture, operands: dict[str, str
 def _driver_version(node: Node, view: StatusView) -> str:
     """That of its pod. Feature discovery's label, which lags behind an upgrade, stands in for a driver on the host."""
     pods = (pod for pod in view.pods_on(node.name) if pod.operand == "driver")
-    if pod := max(pods, key=lambda pod: pod.state == PodState.READY, default=None):
-        with suppress(ValueError, TypeError, KeyError):
-            versions = json.loads(pod.versions)
-            return str(versions["precompiled" if "precompiled" in versions else "driver"])
-    return node.labels.get(_LOADED_DRIVER, "")
+    pod = max(pods, key=lambda pod: pod.state == PodState.READY, default=None)
+    return (pod and _driver_among(pod.versions)) or node.labels.get(_LOADED_DRIVER, "")
+
+
+@lru_cache(maxsize=64)
+def _driver_among(recorded: str) -> str:
+    try:
+        versions = json.loads(recorded)
+        return str(versions["precompiled" if "precompiled" in versions else "driver"])
+    except (ValueError, TypeError, KeyError):
+        return ""
 
 
 def _stage(node: Node, picture: Picture, operands: dict[str, str]) -> str:

@@ -1,5 +1,6 @@
 """Requests to the API server, with objects as plain dictionaries."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Self
@@ -13,9 +14,11 @@ from gpuop.kube.errors import ApiError, Unreachable
 from gpuop.kube.resources import PODS, Resource
 
 FROM_MEMORY = {"resourceVersion": "0"}
-"""Such a list may be a moment old and comes in one piece. Any other may make etcd read every object for a selector."""
+"""Such a list may be a moment old. Any other may make etcd read every object for a selector."""
 _JSON = {"Accept": "application/json"}
+_NAMES = Decoder({})
 _PAGE = 100
+_CHEAP_TO_SCAN, _SECONDS_TO_SCAN_ONE = 500, 0.001
 
 
 class Client:
@@ -49,23 +52,49 @@ class Client:
         self, resource: Resource, namespace: str = "", decoder: Decoder = WHOLE, /, **selectors: str
     ) -> AsyncIterator[Object]:
         """One consistent list, a page at a time, so that a large one never sits in memory whole."""
-        params = {**selectors, "limit": str(_PAGE)}
+        if FROM_MEMORY.items() <= selectors.items():
+            async with self._connection.answer("GET", resource.path(namespace), selectors, _JSON) as response:
+                async for part in decoder.parts(response.content.iter_any()):
+                    yield _completed(part, resource)
+            return
+        params = {"limit": str(_PAGE), **selectors}
         while True:
             page = await self._read(resource.path(namespace), params, decoder.page)
-            if "metadata" not in page:
-                raise Unreachable(
-                    f"the answer for {resource.plural} is no list; is the server a Kubernetes API server?"
-                )
-            page["items"] = page.get("items") or []
-            for item in page["items"]:
-                item["apiVersion"], item["kind"] = resource.api_version, resource.kind
-            yield page
+            yield _completed(page, resource)
             if not page["metadata"].get("continue"):
                 return
             params["continue"] = page["metadata"]["continue"]
 
     async def list_all(self, resource: Resource, namespace: str = "", **selectors: str) -> list[Object]:
         return [item async for page in self.pages(resource, namespace, **selectors) for item in page["items"]]
+
+    async def list_few(self, resource: Resource, namespace: str = "", **selectors: str) -> list[Object]:
+        """As current as `list_all`, for selectors that pick a few of thousands.
+
+        For those, a server before 1.31 or over an old etcd reads every object from etcd. Its memory has an index, but
+        is known to be current only after the next change, so we wait for that about as long as etcd would take.
+        """
+        count, version = await self._extent(resource, namespace)
+        if count > _CHEAP_TO_SCAN:
+            from_memory = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan", "limit": "0"}
+            try:
+                async with asyncio.timeout(count * _SECONDS_TO_SCAN_ONE):
+                    return await self.list_all(resource, namespace, **selectors, **from_memory)
+            except TimeoutError:
+                pass
+            except ApiError as error:
+                if error.status != 504:
+                    raise
+        return await self.list_all(resource, namespace, **selectors)
+
+    async def count(self, resource: Resource, namespace: str = "") -> int:
+        return (await self._extent(resource, namespace))[0]
+
+    async def _extent(self, resource: Resource, namespace: str) -> tuple[int, str]:
+        """How many there are, as of which version. Only a list with no selector says how much is left of it."""
+        page = await self._read(resource.path(namespace), {"limit": "1"}, _NAMES.page)
+        metadata = page.get("metadata", {})
+        return len(page.get("items") or ()) + metadata.get("remainingItemCount", 0), metadata.get("resourceVersion", "")
 
     async def list_served(self, resource: Resource, namespace: str = "", **selectors: str) -> list[Object]:
         """Nothing for a kind that the cluster does not have."""
@@ -165,6 +194,15 @@ class Client:
     async def _read(self, path: str, params: Mapping[str, str], decode: Callable[[bytes], Object]) -> Object:
         async with self._connection.answer("GET", path, params, _JSON) as response:
             return decode(await response.read())
+
+
+def _completed(page: Object, resource: Resource) -> Object:
+    if "metadata" not in page:
+        raise Unreachable(f"the answer for {resource.plural} is no list; is the server a Kubernetes API server?")
+    page["items"] = page.get("items") or []
+    for item in page["items"]:
+        item["apiVersion"], item["kind"] = resource.api_version, resource.kind
+    return page
 
 
 def _is_gone(error: ApiError) -> bool:

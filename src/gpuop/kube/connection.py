@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-import aiohttp
 import msgspec
 from yarl import URL
 
@@ -16,7 +15,11 @@ from gpuop.kube.credentials import Credentials
 from gpuop.kube.errors import ApiError, BadKubeconfig, Unreachable
 from gpuop.kube.kubeconfig import Cluster, User, find_context, named_files
 from gpuop.kube.proxies import is_loopback, proxy_for
-from gpuop.kube.tls import Tls, tls_for
+from gpuop.kube.tls import Tls, no_system_authorities, tls_for
+
+# It would spend a tenth of each program's start on two TLS contexts that we never use.
+with no_system_authorities():
+    import aiohttp
 
 TIMEOUT = 35.0
 """Just above the longest that an admission webhook may take."""

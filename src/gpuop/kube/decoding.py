@@ -1,7 +1,8 @@
 """Decoding only the fields that a reader needs. The rest of a Node or Pod, most of it, is skipped unbuilt."""
 
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -12,6 +13,8 @@ Fields = Mapping[str, Any]
 
 _typed_dict: Callable[..., Any] = typing.TypedDict  # type: ignore[assignment]
 _IDENTITY = dict.fromkeys(("name", "namespace", "resourceVersion"), ...)
+_PART_BYTES = 256 * 1024
+_FIRST_ITEM, _NEXT_ITEM = b'"items":[', b',{"metadata":{"name":'
 
 
 class Decoder:
@@ -20,6 +23,31 @@ class Decoder:
         self.object = _decoder(whole)
         self.page = _decoder({"metadata": ..., "items": [whole]})
         self._event = _decoder({"type": ..., "object": whole})
+
+    async def parts(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[Object]:
+        """A list that comes in one piece, as pages that are decoded while the rest is on its way."""
+        text, enough = bytearray(), _PART_BYTES
+        async for chunk in chunks:
+            text += chunk
+            if len(text) >= enough:
+                part = self._take_whole_items(text)
+                enough = _PART_BYTES if part else 2 * len(text)
+                if part:
+                    yield part
+        yield self.page(text)
+
+    def _take_whole_items(self, text: bytearray) -> Object | None:
+        """No string holds a bare quote, and a cut inside an item leaves brackets open: one that decodes is right."""
+        first, cut = text.find(_FIRST_ITEM), text.rfind(_NEXT_ITEM)
+        if not 0 <= first < cut:
+            return None
+        rest, text[cut:] = text[cut:], b"]}"
+        with suppress(msgspec.DecodeError):
+            if "metadata" in (part := self.page(text)):
+                text[first + len(_FIRST_ITEM) :] = rest[1:]
+                return part
+        text[cut:] = rest
+        return None
 
     def event(self, line: bytes) -> Object:
         """An ERROR event holds a Status, which has other fields."""
@@ -32,7 +60,7 @@ class Decoder:
         return WHOLE.object(line) if event["type"] == "ERROR" else event
 
 
-def _decoder(fields: Any) -> Callable[[bytes], Object]:
+def _decoder(fields: Any) -> Callable[[bytes | bytearray], Object]:
     return msgspec.json.Decoder(Object if fields is ... else _type_of(fields)).decode
 
 

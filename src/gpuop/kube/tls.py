@@ -1,12 +1,17 @@
 """Whom a connection trusts, and the certificate that it shows."""
 
 import base64
+import os
 import ssl
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from gpuop.kube.kubeconfig import Cluster, User
+
+_BUNDLE = "SSL_CERT_FILE"
 
 
 class Tls(ssl.SSLContext):
@@ -24,6 +29,18 @@ class Tls(ssl.SSLContext):
             both.write(certificate + b"\n" + key)
             both.flush()
             self.load_cert_chain(both.name)
+
+
+@contextmanager
+def no_system_authorities() -> Iterator[None]:
+    """Default contexts that are made meanwhile skip the system's bundle."""
+    given = os.environ.get(_BUNDLE)
+    os.environ[_BUNDLE] = os.devnull
+    try:
+        yield
+    finally:
+        del os.environ[_BUNDLE]
+        os.environ.update({} if given is None else {_BUNDLE: given})
 
 
 def tls_for(cluster: Cluster, user: User) -> Tls:

@@ -20,6 +20,10 @@ _OPERATOR_PODS = "app=gpu-operator,app.kubernetes.io/name=gpuop"
 _TEST_PODS = f"app in ({','.join(names.TEST_PODS.values())})"
 
 
+class WrongNamespace(BadInput):
+    pass
+
+
 @dataclass
 class Uninstall:
     client: Client
@@ -30,7 +34,7 @@ class Uninstall:
     async def run(self, *, keep_policy: bool, delete_crds: bool) -> None:
         policies = [(kind, each) for kind in (POLICIES, DRIVERS) for each in await self._list(kind) if _is_served(each)]
         if elsewhere := {each["status"].get("namespace") for _, each in policies} - {self.namespace, None}:
-            raise BadInput(f"gpuop runs in another namespace; add -n {elsewhere.pop()}")
+            raise WrongNamespace(f"gpuop runs in another namespace; add -n {elsewhere.pop()}")
         if await self._are_nvidias(policies):
             self.report("leaving the policies and CRDs: NVIDIA's operator has pods that depend on them")
             keep_policy, delete_crds = True, False

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Self
 
 from gpuop.model import names
@@ -14,9 +15,10 @@ from gpuop.model.names import Manifest
 _NVIDIA_GPU = re.compile(re.escape(names.NFD) + r"pci-(03[0-9a-f]{2}_)?10de(_[0-9a-f]{4}){0,3}\.present")
 # Labels of NFD's own sources. Other programs write under its prefix too, and prove nothing.
 _DISCOVERY = tuple(names.NFD + source for source in ("pci-", "system-os_release.", "kernel-", "cpu-"))
+_COUNT = re.compile("[0-9]+k?")
 _OUR_ANNOTATIONS = (names.OWN_PREFIX, "nvidia.com/")
 
-NODE_FIELDS = {
+NODE_FIELDS: Manifest = {
     "metadata": {
         **dict.fromkeys(("uid", "labels", "annotations"), ...),
         "managedFields": [{"manager": ..., "fieldsV1": {"f:spec": ...}}],
@@ -102,9 +104,8 @@ class Node:
 
     @property
     def shows_gpu(self) -> bool:
-        return any(
-            "10de" in key and value == "true" and _NVIDIA_GPU.fullmatch(key) for key, value in self.labels.items()
-        )
+        suspects = [key for key in self.labels if "10de" in key]
+        return any(self.labels[key] == "true" and _NVIDIA_GPU.fullmatch(key) for key in suspects)
 
     @property
     def distribution(self) -> str:
@@ -136,10 +137,15 @@ def gpu_counts(resources: Mapping[str, str]) -> dict[str, int]:
     return {
         name: int(amount.removesuffix("k")) * (1000 if amount.endswith("k") else 1)
         for name, amount in resources.items()
-        if name.startswith(names.GPU_RESOURCES) and re.fullmatch("[0-9]+k?", amount)
+        if name.startswith(names.GPU_RESOURCES) and _COUNT.fullmatch(amount)
     }
 
 
 def _shared(mapping: Mapping[str, str]) -> dict[str, str]:
     """Thousands of nodes repeat the same keys and values; keep one copy of each."""
-    return dict(zip(map(sys.intern, mapping), map(sys.intern, mapping.values()), strict=True))
+    return dict(zip(_shared_keys(tuple(mapping)), map(sys.intern, mapping.values()), strict=True))
+
+
+@lru_cache(maxsize=64)
+def _shared_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(sys.intern, keys))

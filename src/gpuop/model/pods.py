@@ -46,8 +46,10 @@ class PodState(Enum):
 _TOO_MANY_RESTARTS = 5
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Pod:
+    """Never changed. A frozen one would take several times as long to make, and a cluster has 30,000."""
+
     node: str
     daemonset: str
     state: PodState

@@ -10,6 +10,7 @@ from gpuop.model.systems import SYSTEMS, System
 
 # With "nvidia-driver-daemonset-" in front, the name still fits a label value.
 _NAME_LIMIT = 39
+_PLAIN_VERSION = re.compile(r"[0-9]{1,6}(\.[0-9]{1,6}){0,2}")
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -30,10 +31,9 @@ class DriverPool:
     @property
     def name(self) -> str:
         suffix = "-crio" if self.runtime_mounts_entitlements else ""
-        version = self.os_tag.removeprefix(self.os_id)
         if self.owner:
             return hashed_name(f"{self.owner} {self.os_tag} {self.kernel} {self.architecture} {suffix}", _NAME_LIMIT)
-        if not self.kernel and re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6}){0,2}", version):
+        if not self.kernel and _PLAIN_VERSION.fullmatch(self.os_tag.removeprefix(self.os_id)):
             return self.os_tag + suffix
         return hashed_name(f"{self.os_tag} {self.kernel} {self.architecture} {suffix}", _NAME_LIMIT)
 

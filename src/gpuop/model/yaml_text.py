@@ -10,10 +10,17 @@ from typing import Any
 
 import yaml
 
-from gpuop.model.documents import Located, Switchword, Written, WrittenFloat, WrittenInt
+from gpuop.model.documents import FieldPath, Located, Switchword, Written, WrittenFloat, WrittenInt, dotted, line_of
 from gpuop.model.masking import quoted
 from gpuop.model.problems import BadInput
-from gpuop.model.text_files import decode
+from gpuop.model.text_files import MAX_BYTES, check_size, decode
+from gpuop.model.yaml_output import dump_documents
+
+# Includes the names that moved to its neighbours after they were released from here.
+__all__ = [
+    "ALREADY_SET", "MAX_BYTES", "FieldPath", "Switchword", "Written", "check_size", "decode", "dotted",
+    "dump_documents", "line_of", "load_documents", "salvage_documents",
+]  # fmt: skip
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000

@@ -51,7 +51,7 @@ async def _nudge(client: Client, settings: NudgeSettings) -> None:
     selectors = {"labelSelector": names.OPERAND, "fieldSelector": f"spec.nodeName={settings.node_name}"}
     for pause in _PAUSES:
         await asyncio.sleep(pause)
-        pods = await client.list_all(PODS, settings.namespace, **selectors)
+        pods = await client.list_few(PODS, settings.namespace, **selectors)
         waiting = [pod["metadata"]["name"] for pod in pods if _lacks_a_sandbox(pod)]
         if not waiting:
             log.info("no pod waits for a runtime handler")

@@ -8,7 +8,8 @@ from typing import Self
 from gpuop.decide.diagnosis.evidence import Holdup, WarningsOf
 from gpuop.decide.diagnosis.findings import Clue, Finding, Link
 from gpuop.decide.diagnosis.operand_pods import without_sandbox
-from gpuop.decide.diagnosis.scene import Scene, Stock, nvidia_counts
+from gpuop.decide.diagnosis.scene import Scene
+from gpuop.decide.gpu_stock import Stock, nvidia_counts
 from gpuop.decide.pod_requests import requested
 from gpuop.model import names
 from gpuop.model.names import Manifest

@@ -96,10 +96,12 @@ class Snapshot:
     def is_outdated(self) -> bool:
         """A missing pod of the right pool is not: its DaemonSet makes the right one."""
         target, driver = self.target, self.driver
-        if target is None or self.pool == Driver(target.pool, target.digest).last_good_pool:
-            # Rolled back to the very driver that the policy asks for again.
+        if target is None:
             return False
-        return self.pool != target.pool or (driver is not None and not target.is_run_by(driver))
+        if self.pool == target.pool:
+            return driver is not None and not target.is_run_by(driver)
+        # It may have been rolled back to the very driver that the policy asks for again.
+        return self.pool != Driver(target.pool, target.digest).last_good_pool
 
     @property
     def is_requested(self) -> bool:

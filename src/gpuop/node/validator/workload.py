@@ -24,7 +24,7 @@ async def run_workload(settings: ValidatorSettings, resource: str = "") -> None:
             "labelSelector": f"app={pod['metadata']['labels']['app']}",
             "fieldSelector": f"spec.nodeName={settings.node_name}",
         }
-        for earlier in await client.list_all(PODS, settings.namespace, **selectors):
+        for earlier in await client.list_few(PODS, settings.namespace, **selectors):
             await client.delete(PODS, earlier, gracePeriodSeconds=0)
         await _until_succeeded(client, settings.namespace, (await client.create(PODS, pod))["metadata"]["name"])
 
