@@ -16,7 +16,7 @@ from pathlib import Path
 
 from bench.measure import cpu_seconds, peak_mib
 from bench.scale import fixtures
-from gpuop.controller.view import POLICIES
+from gpuop.controller.kinds import POLICIES
 from gpuop.kube import resources
 from gpuop.kube.client import Client
 from gpuop.lifecycle.crds import apply_crds

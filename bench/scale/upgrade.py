@@ -3,7 +3,7 @@
 import time
 
 from bench.scale.rig import whole_sandbox
-from gpuop.controller.view import POLICIES
+from gpuop.controller.kinds import POLICIES
 from gpuop.kube.resources import NODES
 from gpuop.model import names
 from gpuop.model.upgrade_record import DONE

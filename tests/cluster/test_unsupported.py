@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpuop.controller.view import CLUSTER_VERSIONS, GPU_CLUSTERS
+from gpuop.controller.kinds import CLUSTER_VERSIONS, GPU_CLUSTERS
 from gpuop.sandbox.admin import wait_for
 from tests.cluster.harness import POLICY, open_crd
 from tests.helpers import PLUGIN, gpuop, node

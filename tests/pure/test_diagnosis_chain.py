@@ -9,7 +9,7 @@ from gpuop.decide.diagnosis.gpus import MIG_STATE
 from gpuop.decide.diagnosis.scene import Patient, Scene
 from gpuop.decide.diagnosis.user_pods import asked_by
 from gpuop.decide.gpu_stock import Stock
-from gpuop.decide.health import Workload, problem_in
+from gpuop.decide.health import Slot, Workload, problem_in
 from gpuop.decide.node_plan import NodePlan
 from gpuop.model import names
 from gpuop.model.nodes import Node, Taint
@@ -23,7 +23,7 @@ TAINTED = {"taints": (Taint("team", "a", "NoSchedule"),)}
 
 def slot(operand, state=PodState.READY, tolerations=()):
     workload = Workload(operand, "gpus", operand, "", "image", {}, tolerations, "", (), {})
-    return workload, state and Pod("gpu-0", operand, state, "main", name=f"{operand}-x", operand=operand), {}
+    return Slot(workload, state and Pod("gpu-0", operand, state, "main", name=f"{operand}-x", operand=operand), {})
 
 
 def verdict(*slots, spec=None, stock=None, placed=True, holdup=None, log="", **node):

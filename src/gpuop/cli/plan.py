@@ -33,7 +33,7 @@ def plan(
     from gpuop.cli.cluster import with_cluster
     from gpuop.cli.files import read_files
     from gpuop.cli.plan_text import plan_lines, problem_lines
-    from gpuop.controller.view import POLICIES
+    from gpuop.controller.kinds import POLICIES
     from gpuop.decide.changes.plan import Plan
     from gpuop.decide.policies import active_policy
     from gpuop.insight.planning import Planning

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from gpuop.cli.terminal import WIDTH, one_line, printable, some_of, wrapped
+from gpuop.cli.terminal import WIDTH, one_line, printable, wrapped
 from gpuop.decide.changes.plan import Cost, FieldChange, NodeChange, ObjectChange, Obstacle, Plan
 from gpuop.model import names
+from gpuop.model.wording import counted, some_of
 from gpuop.model.yaml_output import dump_documents
 
 _SIGNS = {"create": "+", "update": "~", "delete": "-", "hold": "!"}
@@ -43,16 +44,12 @@ def problem_lines(plan: Plan) -> Lines:
         yield from wrapped(f"{where}{each.cause} {each.cure}", "warning: " if each.warning else "problem: ")
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def _some(things: Sequence[str]) -> str:
     return some_of(things, limit=_NAMED)
 
 
 def _nodes(nodes: Sequence[str]) -> str:
-    return f"{_count(len(nodes), 'node')} ({_some(nodes)})"
+    return f"{counted(len(nodes), 'node')} ({_some(nodes)})"
 
 
 def _few(rows: Iterable[Iterable[str]], total: int, indent: str) -> Lines:
@@ -153,22 +150,22 @@ def _details(rows: Sequence[str]) -> Lines:
 
 
 def _drains(cost: Cost) -> str:
-    return f"{_count(sum(map(len, cost.waves)), 'node')} in {_count(len(cost.waves), 'wave')}"
+    return f"{counted(sum(map(len, cost.waves)), 'node')} in {counted(len(cost.waves), 'wave')}"
 
 
 def _cost(cost: Cost) -> Lines:
     widest = max((len(each.operand) for each in cost.pods), default=0)
     for each in cost.pods:
         reason = f": {each.reason}" if each.reason else ""
-        yield from _row(each.action, f"{each.operand:{widest}} on {_count(len(each.nodes), 'node')}{reason}")
+        yield from _row(each.action, f"{each.operand:{widest}} on {counted(len(each.nodes), 'node')}{reason}")
     if cost.waves:
         yield from _row("drain", _drains(cost))
         yield from _details([f"{number}. {_some(wave)}" for number, wave in enumerate(cost.waves, 1)])
     for left in cost.left_out:
         yield from _row("leave", f"{_nodes(left.nodes)} on the old driver: {left.reason}")
     if workloads := Counter(each.workload for each in cost.evictions):
-        yield from _row("evict", f"{_count(len(cost.evictions), 'pod')} of {_count(len(workloads), 'workload')}")
-        yield from _details([f"{name}: {_count(number, 'pod')}" for name, number in workloads.most_common()])
+        yield from _row("evict", f"{counted(len(cost.evictions), 'pod')} of {counted(len(workloads), 'workload')}")
+        yield from _details([f"{name}: {counted(number, 'pod')}" for name, number in workloads.most_common()])
     for effect, title, named in (("delays", "wait", 1), ("blocks", "BLOCKED", _NAMED)):
         yield from _obstacles(title, [each for each in cost.obstacles if each.effect == effect], named)
 
@@ -189,13 +186,14 @@ def _summary(plan: Plan) -> Lines:
     yield f"Objects: {objects}." if objects else "The operator writes no object."
     for action in ("restart", "stop", "start"):
         if nodes := [name for each in cost.pods if each.action == action for name in each.nodes]:
-            yield f"{_count(len(nodes), 'pod')} {action}{'s' * (len(nodes) == 1)} on {_count(len(set(nodes)), 'node')}."
+            verb = action + "s" * (len(nodes) == 1)
+            yield f"{counted(len(nodes), 'pod')} {verb} on {counted(len(set(nodes)), 'node')}."
         elif action == "restart":
             yield "No pod restarts."
     if not cost.waves:
         yield "No node is drained."
         return
     blocking = sum(each.effect == "blocks" for each in cost.obstacles)
-    yield f"Drains {_drains(cost)}, and evicts {_count(len(cost.evictions), 'pod')}."
+    yield f"Drains {_drains(cost)}, and evicts {counted(len(cost.evictions), 'pod')}."
     if blocking:
-        yield f"{_count(blocking, 'pod')} would block that."
+        yield f"{counted(blocking, 'pod')} would block that."

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NoReturn
 
 from gpuop.model.problems import Problem
+from gpuop.model.wording import some_of
 
 WIDTH = 80
 
@@ -39,12 +40,6 @@ def table(rows: Sequence[Sequence[object]], indent: str = "") -> list[str]:
     cells = [[one_line(printable(str(cell))) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
-def some_of(names: Sequence[str], total: int | None = None, limit: int = 5) -> str:
-    """Such as "a, b and 7 more"."""
-    more = (total or len(names)) - len(names[:limit])
-    return ", ".join(names[:limit]) + (f" and {more} more" if more else "")
 
 
 def tell_problems(problems: Mapping[Problem, Sequence[str]]) -> int:

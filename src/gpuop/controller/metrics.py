@@ -8,18 +8,14 @@ from prometheus_client.registry import Collector
 
 from gpuop.controller.picture import Picture
 from gpuop.controller.view import View
-from gpuop.decide.upgrade.roster import Stage
 from gpuop.model.names import Manifest
 
 _READY, _NOT_READY, _NO_USABLE_POLICY = 1, 0, -1
 _UPGRADES = {
-    "done": ("Nodes with no upgrade ahead of them.", {Stage.AT_REST}),
-    "in_progress": ("Nodes being upgraded.", {Stage.ACTIVE, Stage.VALIDATED, Stage.DOWN}),
-    "failed": ("Nodes whose upgrade has failed.", {Stage.FAILED}),
-    "pending": (
-        "Nodes that wait for an upgrade.",
-        {*Stage} - {Stage.AT_REST, Stage.ACTIVE, Stage.VALIDATED, Stage.DOWN, Stage.FAILED},
-    ),
+    "done": ("Nodes with no upgrade ahead of them.", ["done"]),
+    "in_progress": ("Nodes being upgraded.", ["inProgress"]),
+    "failed": ("Nodes whose upgrade has failed.", ["failed"]),
+    "pending": ("Nodes that wait for an upgrade.", ["pending", "setAside"]),
 }
 _AWAITS_A_DRIVER = ("Upgrading", "UpgradeWaiting", "UpgradeSkipped", "DriverOutdated")
 
@@ -88,7 +84,7 @@ class Metrics:
             policies = [each.policy for each in picture.drivers.values()] or [spec]
             is_automatic = any(each and each.driver.upgrade_policy.auto_upgrade for each in policies)
             self._auto_upgrade.set(bool(spec and spec.driver.enabled and is_automatic))
-            counts = picture.rollouts.counts
+            counts = picture.rollouts.progress
             for name, (_, stages) in _UPGRADES.items():
                 self._upgrades[name].set(sum(counts[stage] for stage in stages))
             self._halted.set(picture.rollouts.is_halted)

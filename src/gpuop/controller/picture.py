@@ -273,4 +273,4 @@ class Picture:
         """Of the pool that the node should be in."""
         placement = self.plans.get(name, NodePlan()).placement
         pool = placement.driver if placement else None
-        return self.stack.objects.get(ObjectKey(DAEMON_SETS.kind, f"{driver.APP}-{pool.name}")) if pool else None
+        return self.stack.objects.get(ObjectKey(DAEMON_SETS.kind, driver.daemonset_name(pool.name))) if pool else None

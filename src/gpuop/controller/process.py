@@ -11,10 +11,11 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from gpuop.controller.endpoints import CannotListen, serve
+from gpuop.controller.kinds import POLICIES
 from gpuop.controller.metrics import Metrics
 from gpuop.controller.operator import operate
 from gpuop.controller.settings import Settings
-from gpuop.controller.view import POLICIES, View
+from gpuop.controller.view import View
 from gpuop.kube.backoff import backoff
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError, Unreachable

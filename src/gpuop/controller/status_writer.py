@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
+from gpuop.controller.kinds import POLICIES
 from gpuop.controller.metrics import Metrics
 from gpuop.controller.picture import Picture, Revision
-from gpuop.controller.view import POLICIES, View
+from gpuop.controller.view import View
 from gpuop.decide import status as decide
 from gpuop.decide.foreign import takeover_problem
 from gpuop.decide.policies import active_policy

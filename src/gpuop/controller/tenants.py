@@ -17,9 +17,8 @@ class Tenants:
         self._watches: dict[str, asyncio.Task[None]] = {}
 
     async def on(self, node: str, spec: PolicySpec) -> list[Tenant]:
-        classes = (spec.operator.runtime_class, *names.CDI_RUNTIME_CLASSES)
         pods = await self._client.list_few(PODS, fieldSelector=f"spec.nodeName={node}")
-        found = [Tenant.of(pod, self._namespace, classes, await self._has_gpu_claim(pod)) for pod in pods]
+        found = [await self._tenant_of(pod, spec) for pod in pods]
         return [tenant for tenant in found if tenant]
 
     def follow(self, node: str, is_needed: bool) -> None:
@@ -33,6 +32,10 @@ class Tenants:
             self._watches[node] = asyncio.create_task(cache.run())
         elif not is_needed and node in self._watches:
             self._watches.pop(node).cancel()
+
+    async def _tenant_of(self, pod: Object, spec: PolicySpec) -> Tenant | None:
+        classes = (spec.operator.runtime_class, *names.CDI_RUNTIME_CLASSES)
+        return Tenant.of(pod, self._namespace, classes, await self._has_gpu_claim(pod))
 
     async def _has_gpu_claim(self, pod: Object) -> bool:
         for name in claim_names(pod):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from gpuop.controller.kinds import CLUSTER_VERSIONS, DRIVERS, GPU_CLUSTERS, OPTIONAL_KINDS, OUR_KINDS, POLICIES
 from gpuop.decide.foreign import is_nvidias
 from gpuop.decide.unsupported import unsupported_problem
 from gpuop.kube import resources
@@ -20,24 +21,6 @@ from gpuop.model.nodes import NODE_FIELDS, Node
 from gpuop.model.pods import POD_FIELDS, Pod, PodState
 from gpuop.model.problems import Problem
 from gpuop.operands.stack import ObjectKey
-
-POLICIES = resources.Resource(names.POLICY_API, "ClusterPolicy", "clusterpolicies", namespaced=False)
-DRIVERS = resources.Resource(names.DRIVER_API, "NVIDIADriver", "nvidiadrivers", namespaced=False)
-GPU_CLUSTERS = resources.Resource(names.DRIVER_API, "GPUCluster", "gpuclusters", namespaced=False)
-CLUSTER_VERSIONS = resources.Resource("config.openshift.io/v1", "ClusterVersion", "clusterversions", namespaced=False)
-_OPTIONAL_KINDS = (resources.ADMISSION_POLICIES, resources.ADMISSION_BINDINGS, resources.SERVICE_MONITORS)
-OUR_KINDS = (
-    *_OPTIONAL_KINDS,
-    resources.SERVICE_ACCOUNTS,
-    resources.ROLES,
-    resources.ROLE_BINDINGS,
-    resources.CLUSTER_ROLES,
-    resources.CLUSTER_ROLE_BINDINGS,
-    resources.CONFIG_MAPS,
-    resources.RUNTIME_CLASSES,
-    resources.SERVICES,
-    resources.DAEMON_SETS,
-)
 
 
 @dataclass
@@ -103,7 +86,7 @@ class View:
                 namespace=namespace,
                 # Every RuntimeClass, to see one of the same name that is not ours.
                 labels="" if each == resources.RUNTIME_CLASSES else names.OPERAND,
-                optional=each in _OPTIONAL_KINDS,
+                optional=each in OPTIONAL_KINDS,
             )
             for each in OUR_KINDS
         }

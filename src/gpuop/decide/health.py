@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
+from typing import NamedTuple, Self
 
 from gpuop.decide.node_plan import NodePlan
 from gpuop.model import names
@@ -64,8 +64,16 @@ class NodeHealth:
         return all(problem.warning for problem in self.problems)
 
 
-Slot = tuple[Workload, Pod | None, Mapping[str, str]]
-"""A DaemonSet that should run on a node, its pod there, and the labels that pause it."""
+class Slot(NamedTuple):
+    """A DaemonSet that should run on a node, its pod there, and the labels that pause it."""
+
+    workload: Workload
+    pod: Pod | None
+    paused: Mapping[str, str]
+
+    @property
+    def is_ready(self) -> bool:
+        return self.pod is not None and self.pod.state == PodState.READY
 
 
 def slots_on(node: Node, plan: NodePlan, workloads: Sequence[Workload], pods: Iterable[Pod]) -> Iterator[Slot]:
@@ -76,7 +84,7 @@ def slots_on(node: Node, plan: NodePlan, workloads: Sequence[Workload], pods: It
     for workload in workloads:
         paused = {} if workload.node_selector.items() <= entries else _pauses(workload.node_selector, labels)
         if paused is not None and (not workload.affinity or admits(workload.affinity, node.name, labels.get)):
-            yield workload, by_daemonset.get(workload.name), paused
+            yield Slot(workload, by_daemonset.get(workload.name), paused)
 
 
 def _pauses(selector: Mapping[str, str], labels: Mapping[str, str | None]) -> dict[str, str] | None:

@@ -1,7 +1,5 @@
 """What of a node's or namespace's metadata we put there, and so take away when we go."""
 
-import re
-
 from gpuop.model import names
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import cordon_owners
@@ -20,7 +18,7 @@ def removal_patch(manifest: Manifest) -> Manifest | None:
         if key.startswith(names.DEPLOY) and not any(
             each.startswith("kubectl") for each in _managers(metadata, "labels", key)
         ):
-            before_pause = re.sub(r"_?paused-for-.*", "", value)
+            before_pause = names.before_pause(value)
             if before_pause in ("", "true"):
                 labels[key] = None
             elif before_pause != value:

@@ -18,7 +18,7 @@ from gpuop.model.pools import DriverPool, Injection, Placement
 from gpuop.model.problems import Problem
 from gpuop.model.systems import SYSTEMS, os_tag
 
-_HOST_DRIVER = f"install the driver on the host and label the node {names.DEPLOY}driver=false"
+USE_A_HOST_DRIVER = f"install the driver on the host and label the node {names.DEPLOY}driver=false"
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,13 +118,13 @@ def _driver_pool(
         return Problem(
             "OsLabelsMissing",
             f"No driver image can be chosen without the labels {names.OS_ID} and {names.OS_VERSION}.",
-            f"Turn on Node Feature Discovery's system source, or {_HOST_DRIVER}.",
+            f"Turn on Node Feature Discovery's system source, or {USE_A_HOST_DRIVER}.",
         )
     if found.os not in SYSTEMS:
         return Problem(
             "UnknownOs",
             f"There is no driver container for the operating system {found.os!r}.",
-            f"Use one of {', '.join(SYSTEMS)}, or {_HOST_DRIVER}.",
+            f"Use one of {', '.join(SYSTEMS)}, or {USE_A_HOST_DRIVER}.",
         )
     tag = os_tag(found.os, found.version)
     if not precompiled:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 
 from gpuop.decide.diagnosis.findings import Finding
 from gpuop.model.names import Manifest
+from gpuop.model.wording import counted, some_of
 
 _WIDTH, _MARGIN = 80, 12
 _NAMES_SHOWN, _COMMANDS_SHOWN, _CLUES_SHOWN, _GROUPS_SHOWN = 6, 3, 4, 20
@@ -38,7 +39,7 @@ class Report:
     def text(self) -> str:
         blocks = [list(_block(group, self.target)) for group in self.groups[:_GROUPS_SHOWN]]
         if more := self.groups[_GROUPS_SHOWN:]:
-            blocks.append([f"{_count(len(more), 'more finding')}: see -o json."])
+            blocks.append([f"{counted(len(more), 'more finding')}: see -o json."])
         if self.unseen:
             blocks.append(["Could not see:", *(line for each in self.unseen for line in _wrapped("  - ", each))])
         return "\n\n".join("\n".join(block) for block in (*blocks, _wrapped("", self._verdict())))
@@ -46,16 +47,12 @@ class Report:
     def _verdict(self) -> str:
         scope = self.subject
         if scope == "cluster":
-            examined = f" ({_count(self.gpu_nodes, 'GPU node')} examined)"
+            examined = f" ({counted(self.gpu_nodes, 'GPU node')} examined)"
             scope = f"the cluster{examined if self.gpu_nodes or not self.errors else ''}"
         warnings = len(self.groups) - self.errors
-        found = _count(self.errors, "problem") if self.errors else "No problem"
-        found += f" and {_count(warnings, 'warning')}" if warnings else ""
+        found = counted(self.errors, "problem") if self.errors else "No problem"
+        found += f" and {counted(warnings, 'warning')}" if warnings else ""
         return f"{found} found {'in what could be seen of' if self.unseen and not self.errors else 'in'} {scope}."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _as_json(group: Sequence[Finding], target: str) -> Manifest:
@@ -82,11 +79,10 @@ def _as_json(group: Sequence[Finding], target: str) -> Manifest:
 def _block(group: Sequence[Finding], target: str) -> Iterator[str]:
     first = group[0]
     names = [each.node or each.pod for each in group if each.node or each.pod]
-    where = f": {_count(len(names), 'node' if first.node else 'pod')}" if names else ""
+    where = f": {counted(len(names), 'node' if first.node else 'pod')}" if names else ""
     yield f"{'WARNING' if first.warning else 'PROBLEM'} {first.reason} ({first.link.value}){where}"
     if names:
-        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-        yield from _field("Nodes" if first.node else "Pods", ", ".join(names[:_NAMES_SHOWN]) + more)
+        yield from _field("Nodes" if first.node else "Pods", some_of(names, limit=_NAMES_SHOWN))
     yield from _field("Cause", first.cause)
     witness = next((each for each in group if each.evidence), first)
     whose = f"on {witness.node}, " if len(names) > 1 and witness.node else ""

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from itertools import zip_longest
 from typing import TypeVar
 
-from gpuop.controller.view import DRIVERS, OUR_KINDS, POLICIES
+from gpuop.controller.kinds import DRIVERS, OUR_KINDS, POLICIES
 from gpuop.decide.node_configs import GENERATED
 from gpuop.decide.policies import active_policy
 from gpuop.decide.scrubbing import mappings_in, secrets_named_in
@@ -22,7 +22,7 @@ from gpuop.insight.reading import Reading, namespace_of
 from gpuop.insight.status import read_status
 from gpuop.kube import resources
 from gpuop.kube.client import Client
-from gpuop.kube.errors import ApiError
+from gpuop.kube.errors import ApiError, tolerating
 from gpuop.kube.pod_logs import read_log
 from gpuop.kube.resources import CONFIG_MAPS, DAEMON_SETS, DEPLOYMENTS, EVENTS, NODES, PODS, SECRETS, Resource
 from gpuop.model import names
@@ -110,15 +110,12 @@ class Gathering:
     async def _list(self, resource: Resource, namespace: str = "", name: str = "", **selectors: str) -> None:
         async def read() -> None:
             found = list[Manifest]()
-            try:
+            with tolerating(404):
                 async for page in self._client.pages(resource, namespace, **selectors):
                     found += map(_trimmed, page["items"])
                     if resource == EVENTS and len(found) >= _MOST_EVENTS:
                         self._notes.append(f"Of the {name or resource.plural}, only {len(found)} are included.")
                         break
-            except ApiError as error:
-                if error.status != 404:
-                    raise
             self._objects[name or resource.plural] = found
 
         await self._read(name or resource.plural, read())

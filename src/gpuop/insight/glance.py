@@ -10,7 +10,7 @@ from gpuop.insight.pod_table import tabled_pods
 from gpuop.kube.cache import Cache
 from gpuop.kube.client import Client
 from gpuop.kube.decoding import Decoder
-from gpuop.kube.errors import ApiError
+from gpuop.kube.errors import tolerating
 from gpuop.kube.resources import DAEMON_SETS, NODES, PODS, Resource
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
@@ -58,20 +58,15 @@ class Glance(View):
         await self._load(self._pods)
 
     async def _load(self, cache: Cache[Any]) -> None:
-        try:
+        with tolerating(403):
             await cache.load()
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            self.refused.add(cache)
+            return
+        self.refused.add(cache)
 
     async def _count(self, resource: Resource, namespace: str = "") -> int:
-        try:
+        with tolerating(403):
             return await self._client.count(resource, namespace)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            return 0
+        return 0
 
     def _keeping_stock(self, manifest: Manifest) -> Node:
         node, stock = Node.from_manifest(manifest), Stock.of(manifest)

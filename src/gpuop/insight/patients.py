@@ -15,9 +15,8 @@ from gpuop.kube.cache import Cache
 from gpuop.kube.resources import DAEMON_SETS, DEPLOYMENTS
 from gpuop.model import names
 from gpuop.model.inputs import own_pod
-from gpuop.model.problems import Problem
+from gpuop.model.problems import REFUSALS, Problem
 
-_ONLY_THE_OPERATOR_KNOWS = {"WriteRefused", "WriteContested", "WatchForbidden"}
 _OF_CONFIG_MAPS = {"ConfigMapMissing", "ConfigMapKeyMissing", "ConfigInvalid", "ConfigUnknown", "UpdateHeld"}
 
 
@@ -86,15 +85,14 @@ class Ward:
     def testimony(self, node: str = "") -> Iterator[Finding]:
         """What the operator reports of the things that we cannot judge, for that node if one is given."""
         policy = self._reading.policy or {}
-        status, believed = policy.get("status", {}), _ONLY_THE_OPERATOR_KNOWS | self._doubted
+        status, believed = policy.get("status", {}), REFUSALS | self._doubted
         if status.get("observedGeneration") != policy["metadata"]["generation"]:
             return
         for each in status.get("problems", ()):
             if each["reason"] in believed or not self.can_judge:
                 named, count = each.get("nodes", []), each.get("nodeCount", 0)
-                problem = Problem(each["reason"], each["cause"], each["cure"], each["severity"] == "warning")
                 said = f"names {len(named)} of {count} nodes with this" if count > len(named) else "reports this"
                 link = Link.NODE if named else Link.POLICY
-                finding = Finding.of(problem, Clue("status of the policy", said), link=link)
+                finding = Finding.of(Problem.from_status(each), Clue("status of the policy", said), link=link)
                 yield from (finding.on(name) for name in named if node in ("", name))
                 yield from [finding] if not named or (node and node not in named and count > len(named)) else []

@@ -4,7 +4,7 @@ import asyncio
 import time
 from dataclasses import replace
 
-from gpuop.controller.view import POLICIES
+from gpuop.controller.kinds import POLICIES
 from gpuop.decide.diagnosis.installation import Pulse, renewed_at
 from gpuop.insight.inquiry import Inquiry
 from gpuop.insight.reading import Reading
@@ -12,10 +12,11 @@ from gpuop.kube.client import Client
 from gpuop.kube.resources import DAEMON_SETS, LEASES, NODES
 from gpuop.model import names
 from gpuop.model.names import Manifest
+from gpuop.model.problems import REFUSALS
 
 _PATIENCE = 5.0
 """Seconds. A leader renews every 2, and an operator at work writes the status every 1."""
-_EXCUSES = ("WriteRefused", "WriteContested", "WatchForbidden", "ForeignDriver")
+_EXCUSES = REFUSALS | {"ForeignDriver"}
 
 
 async def take_pulse(client: Client, reading: Reading, inquiry: Inquiry) -> Pulse:

@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
+from gpuop.controller.kinds import POLICIES
 from gpuop.controller.picture import Picture
-from gpuop.controller.view import POLICIES
 from gpuop.decide.policies import active_policy
 from gpuop.insight.glance import Glance
 from gpuop.kube.client import Client
-from gpuop.kube.errors import ApiError
+from gpuop.kube.errors import ApiError, tolerating
 from gpuop.kube.resources import DEPLOYMENTS
 from gpuop.model.helm_objects import OWN_DEPLOYMENT
 from gpuop.model.inputs import own_pod
@@ -19,12 +19,9 @@ T = TypeVar("T")
 
 
 async def unless_forbidden(request: Awaitable[T]) -> T | None:
-    try:
+    with tolerating(403):
         return await request
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return None
+    return None
 
 
 def namespace_of(policy: Manifest | None, fallback: str) -> str:

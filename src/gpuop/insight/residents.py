@@ -1,18 +1,17 @@
 """The users' pods on the nodes that an upgrade concerns, and their disruption budgets."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from gpuop.controller.tenants import Tenants
 from gpuop.decide.changes.evictions import Resident
 from gpuop.kube.client import FROM_MEMORY, Client, Object
-from gpuop.kube.errors import ApiError
+from gpuop.kube.errors import tolerating
 from gpuop.kube.resources import DISRUPTION_BUDGETS, PODS, RESOURCE_CLAIMS, Resource
-from gpuop.model import names
 from gpuop.model.budgets import Budget
 from gpuop.model.names import OPERAND
 from gpuop.model.policy import PolicySpec
-from gpuop.model.tenants import Tenant
 
 _FEW_NODES = 20
 
@@ -34,31 +33,27 @@ class Residents(Tenants):
         self.unseen: set[str] = set()
 
     async def load(self, nodes: Collection[str], spec: PolicySpec) -> None:
-        classes = (spec.operator.runtime_class, *names.CDI_RUNTIME_CLASSES)
         for namespace, selectors in _lists(nodes, self._namespace):
-            try:
+            with self._noting_refusal_of(PODS):
                 async for page in self._client.pages(PODS, namespace, **selectors, **FROM_MEMORY):
                     for pod in (each for each in page["items"] if each["spec"].get("nodeName") in nodes):
-                        if tenant := Tenant.of(pod, self._namespace, classes, await self._may_hold_a_claim(pod)):
+                        if tenant := await self._tenant_of(pod, spec):
                             self.by_node[pod["spec"]["nodeName"]].append(Resident.of(tenant, pod))
-            except ApiError as error:
-                self._note(error, PODS)
 
     async def budgets(self) -> list[Budget]:
-        try:
+        with self._noting_refusal_of(DISRUPTION_BUDGETS):
             return [budget for budget in map(Budget.of, await self._client.list_all(DISRUPTION_BUDGETS)) if budget]
-        except ApiError as error:
-            self._note(error, DISRUPTION_BUDGETS)
-            return []
+        return []
 
-    async def _may_hold_a_claim(self, pod: Object) -> bool:
-        try:
-            return await self._has_gpu_claim(pod)
-        except ApiError as error:
-            self._note(error, RESOURCE_CLAIMS[0])
-            return True
+    async def _has_gpu_claim(self, pod: Object) -> bool:
+        """A claim that may not be read counts as one."""
+        with self._noting_refusal_of(RESOURCE_CLAIMS[0]):
+            return await super()._has_gpu_claim(pod)
+        return True
 
-    def _note(self, error: ApiError, resource: Resource) -> None:
-        if error.status != 403:
-            raise error
+    @contextmanager
+    def _noting_refusal_of(self, resource: Resource) -> Iterator[None]:
+        with tolerating(403):
+            yield
+            return
         self.unseen.add(resource.plural)

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
+from gpuop.controller.kinds import POLICIES
 from gpuop.controller.picture import Picture
-from gpuop.controller.view import POLICIES
 from gpuop.decide.policies import active_policy
 from gpuop.insight.reading import namespace_of, unless_forbidden
 from gpuop.insight.status_report import status_report

@@ -1,7 +1,7 @@
 """What `gpuop status` says, as the JSON that it prints."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -12,7 +12,6 @@ from gpuop.decide.gpu_stock import stock
 from gpuop.decide.placement import Discovered
 from gpuop.decide.policies import active_policy
 from gpuop.decide.upgrade.install import failure_of
-from gpuop.decide.upgrade.roster import Stage
 from gpuop.decide.upgrade.steps import next_step
 from gpuop.insight.status_view import StatusView
 from gpuop.model import names
@@ -21,22 +20,14 @@ from gpuop.model.masking import masked
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
 from gpuop.model.pods import PodState
-from gpuop.model.problems import Problem
+from gpuop.model.problems import REFUSALS, Problem
 from gpuop.model.systems import SYSTEMS, os_tag
 from gpuop.model.upgrade_record import Phase, read_record
 
 # Without one of these, an empty list would be blamed on the cluster.
 _NEEDED_TO_JUDGE = {"nodes", "pods", "daemonsets", "configmaps", "nvidiadrivers", "deployments"}
-_KNOWN_ONLY_TO_THE_OPERATOR = ("Write", "WatchForbidden", "ObjectPending")
+_KNOWN_ONLY_TO_THE_OPERATOR = REFUSALS | {"ObjectPending"}
 _LOADED_DRIVER = "nvidia.com/cuda.driver-version.full"
-_UPGRADE_STAGES = {
-    Stage.AT_REST: "done",
-    Stage.ACTIVE: "inProgress",
-    Stage.VALIDATED: "inProgress",
-    Stage.DOWN: "inProgress",
-    Stage.FAILED: "failed",
-    Stage.SET_ASIDE: "setAside",
-}
 _PHASES = {
     Phase.REQUIRED: "in line",
     Phase.WAIT_FOR_JOBS: "jobs",
@@ -92,9 +83,9 @@ def _status(view: StatusView, picture: Picture, stamp: decide.Stamp) -> Manifest
     if view.unseen & _NEEDED_TO_JUDGE:
         return stored
     is_current = stored.get("observedGeneration") == stamp.policy["metadata"]["generation"]
-    reported = [(_problem(each), each.get("nodes", ())) for each in stored.get("problems", ()) if is_current]
+    reported = [(Problem.from_status(each), each.get("nodes", ())) for each in stored.get("problems", ()) if is_current]
     _explain_upgrades(view, picture, {node: problem for problem, nodes in reported for node in nodes})
-    its_own = (problem for problem, _ in reported if problem.reason.startswith(_KNOWN_ONLY_TO_THE_OPERATOR))
+    its_own = (problem for problem, _ in reported if problem.reason in _KNOWN_ONLY_TO_THE_OPERATOR)
     return decide.running_status(stamp, picture.tally, picture.workloads, [*picture.problems(), *its_own])
 
 
@@ -120,10 +111,6 @@ def _operators_problems(view: StatusView, policy: Manifest | None, namespace: st
     elif policy and policy.get("status", {}).get("observedGeneration") != policy["metadata"]["generation"]:
         cause = "No operator has acted on the policy as it is now."
         yield Problem("PolicyUnobserved", cause, "If it stays so: gpuop doctor")
-
-
-def _problem(entry: Manifest) -> Problem:
-    return Problem(entry["reason"], entry["cause"], entry["cure"], entry["severity"] == "warning")
 
 
 def _entry(problem: Problem) -> Manifest:
@@ -211,9 +198,7 @@ def _pools(rows: list[Manifest]) -> list[Manifest]:
 
 
 def _upgrade(picture: Picture) -> Manifest | None:
-    counts = Counter(dict.fromkeys(("done", "inProgress", "pending", "failed", "setAside"), 0))
-    for stage, count in picture.rollouts.counts.items():
-        counts[_UPGRADE_STAGES.get(stage, "pending")] += count
+    counts = picture.rollouts.progress
     if counts["done"] == counts.total():
         return None
     return {"total": counts.total(), **counts, "halted": picture.rollouts.is_halted}

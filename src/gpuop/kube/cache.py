@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from gpuop.kube.backoff import backoff
 from gpuop.kube.client import FROM_MEMORY, Client, Object
 from gpuop.kube.decoding import WHOLE, Decoder
-from gpuop.kube.errors import ApiError, Unreachable
+from gpuop.kube.errors import ApiError, Unreachable, tolerating
 from gpuop.kube.resources import Resource
 from gpuop.logs import log
 
@@ -83,11 +83,8 @@ class Cache(Generic[T]):
 
     async def load(self) -> None:
         """Lists once, for a reader that does not stay to watch. A kind that is not served is empty."""
-        try:
+        with tolerating(404):
             await self._list()
-        except ApiError as error:
-            if error.status != 404:
-                raise
 
     async def run(self) -> None:
         failures, must_list = 0, True

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -10,7 +11,7 @@ import msgspec
 from gpuop.kube.connection import Connection
 from gpuop.kube.decoding import WHOLE, Decoder
 from gpuop.kube.decoding import Object as Object
-from gpuop.kube.errors import ApiError, Unreachable
+from gpuop.kube.errors import ApiError, Unreachable, tolerating
 from gpuop.kube.resources import PODS, Resource
 
 FROM_MEMORY = {"resourceVersion": "0"}
@@ -36,12 +37,9 @@ class Client:
         await self._connection.close()
 
     async def get(self, resource: Resource, name: str, namespace: str = "") -> Object | None:
-        try:
+        with tolerating(404):
             return await self._read(resource.path(namespace, name), {}, WHOLE.object)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None
+        return None
 
     async def text(self, path: str, params: Mapping[str, str] = {}, accept: str = "*/*") -> str:
         """What is not a plain object: a log, or another form of a list."""
@@ -77,14 +75,9 @@ class Client:
         count, version = await self._extent(resource, namespace)
         if count > _CHEAP_TO_SCAN:
             from_memory = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan", "limit": "0"}
-            try:
+            with suppress(TimeoutError), tolerating(504):
                 async with asyncio.timeout(count * _SECONDS_TO_SCAN_ONE):
                     return await self.list_all(resource, namespace, **selectors, **from_memory)
-            except TimeoutError:
-                pass
-            except ApiError as error:
-                if error.status != 504:
-                    raise
         return await self.list_all(resource, namespace, **selectors)
 
     async def count(self, resource: Resource, namespace: str = "") -> int:
@@ -98,12 +91,9 @@ class Client:
 
     async def list_served(self, resource: Resource, namespace: str = "", **selectors: str) -> list[Object]:
         """Nothing for a kind that the cluster does not have."""
-        try:
+        with tolerating(404):
             return await self.list_all(resource, namespace, **selectors)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return []
+        return []
 
     async def watch(
         self,

@@ -1,5 +1,8 @@
 """Our own errors, so that nothing above this package depends on the HTTP library."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class BadKubeconfig(Exception):
     pass
@@ -28,3 +31,13 @@ class Unreachable(ApiError):
 
     def __init__(self, message: str) -> None:
         super().__init__(0, message)
+
+
+@contextmanager
+def tolerating(status: int) -> Iterator[None]:
+    """An answer with that status ends the block quietly."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status != status:
+            raise

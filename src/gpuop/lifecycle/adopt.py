@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from dataclasses import dataclass
 from functools import partial
 
-from gpuop.controller.view import DRIVERS, POLICIES
+from gpuop.controller.kinds import DRIVERS, POLICIES
 from gpuop.decide import takeover
 from gpuop.decide.drift import absorbed_managers
 from gpuop.decide.foreign import NVIDIAS_HASH, is_nvidias, is_our_operator

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from gpuop.controller.view import DRIVERS, POLICIES
+from gpuop.controller.kinds import DRIVERS, POLICIES
 from gpuop.decide.policies import active_policy
 from gpuop.decide.settled import settled_by
 from gpuop.insight.reading import namespace_of

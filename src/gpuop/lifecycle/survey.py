@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
 
-from gpuop.controller.view import CLUSTER_VERSIONS, GPU_CLUSTERS
+from gpuop.controller.kinds import CLUSTER_VERSIONS, GPU_CLUSTERS
 from gpuop.decide.node_plan import NodePlan
 from gpuop.decide.preview import Outlook
 from gpuop.decide.unsupported import unsupported_problem
@@ -57,9 +57,8 @@ class Survey:
     def our_daemonset_on(self, node: str) -> Object | None:
         """None where we could not run a driver."""
         placement = self.plans.get(node, NodePlan()).placement
-        key = (
-            ObjectKey("DaemonSet", f"{driver.APP}-{placement.driver.name}") if placement and placement.driver else None
-        )
+        pool = placement.driver if placement else None
+        key = ObjectKey(DAEMON_SETS.kind, driver.daemonset_name(pool.name)) if pool else None
         return self.stack.objects[key] if key and key not in self.stack.withheld else None
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpuop.controller.view import DRIVERS, OUR_KINDS, POLICIES
+from gpuop.controller.kinds import DRIVERS, OUR_KINDS, POLICIES
 from gpuop.decide.drift import owned_fields
 from gpuop.decide.foreign import is_nvidias, is_our_operator
 from gpuop.decide.leftovers import removal_patch

@@ -105,6 +105,12 @@ def is_deployed(value: str | None) -> bool:
     return value == "true" or PAUSED in (value or "")
 
 
+def before_pause(value: str) -> str:
+    """A deploy label's own value. The managers replace `true`, and append to any other."""
+    own, paused, _ = value.partition(PAUSED)
+    return (own.removesuffix("_") or "true") if paused else value
+
+
 def fingerprint(text: str, length: int = 16) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 

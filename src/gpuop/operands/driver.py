@@ -68,6 +68,10 @@ def build(site: Site) -> Parts:
         yield part
 
 
+def daemonset_name(pool: str) -> str:
+    return f"{APP}-{pool}"
+
+
 def _daemonset(site: Site, pool: DriverPool) -> DaemonSet:
     driver = _driver(site, pool)
     sidecars = driver_sidecars.sidecars(site, pool, driver)

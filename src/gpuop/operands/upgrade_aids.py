@@ -56,7 +56,7 @@ def last_good_daemonset(origin: Driver, old_template: Manifest, current: Manifes
     template["metadata"].setdefault("annotations", {})[names.DRIVER_DIGEST] = origin.digest
     template["spec"]["nodeSelector"] = {names.DEPLOY + "driver": "true", names.DRIVER_POOL: origin.last_good_pool}
     metadata = {
-        "name": f"{driver.APP}-{origin.last_good_pool}",
+        "name": driver.daemonset_name(origin.last_good_pool),
         "namespace": current["metadata"]["namespace"],
         "labels": labels,
         "ownerReferences": _owners(current),

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Self, TypeVar
 
-from gpuop.controller.view import DRIVERS, POLICIES
+from gpuop.controller.kinds import DRIVERS, POLICIES
 from gpuop.kube import resources
 from gpuop.kube.client import Client
 from gpuop.model.names import Manifest

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from gpuop.controller.view import POLICIES
+from gpuop.controller.kinds import POLICIES
 from gpuop.kube import resources
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError

@@ -10,6 +10,7 @@ from gpuop.decide.upgrade.eviction import to_evict
 from gpuop.model.budgets import Budget
 from gpuop.model.driver_policy import UpgradePolicy
 from gpuop.model.names import Manifest
+from gpuop.model.pods import is_ready
 from gpuop.model.selectors import selects
 from gpuop.model.tenants import Tenant
 
@@ -29,8 +30,7 @@ class Resident:
         kind, name = next(((o["kind"], o["name"]) for o in owners if o.get("controller")), ("Pod", tenant.name))
         if kind == "ReplicaSet" and name.endswith(suffix := f"-{tenant.labels.get('pod-template-hash')}"):
             kind, name = "Deployment", name.removesuffix(suffix)
-        is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in status.get("conditions", ()))
-        return cls(tenant, f"{kind} {tenant.namespace}/{name}", status.get("phase") != "Pending", is_ready)
+        return cls(tenant, f"{kind} {tenant.namespace}/{name}", status.get("phase") != "Pending", is_ready(pod))
 
 
 class Drains:

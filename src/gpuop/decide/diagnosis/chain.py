@@ -58,7 +58,7 @@ def _without_gpu(scene: Scene, patient: Patient) -> Finding | None:
         return None
     if not node.ready:
         return _not_ready(patient)
-    if (slot := patient.slot("discovery")) and not _is_ready(slot):
+    if (slot := patient.slot("discovery")) and not slot.is_ready:
         return _of_slot(scene, patient, slot)
     return labels.undiscovered(scene)
 
@@ -98,9 +98,11 @@ def _of_operands(scene: Scene, patient: Patient) -> Finding | None:
 
 def _along_the_chain(scene: Scene, patient: Patient) -> Iterator[Finding]:
     """Lazily, so that no evidence is gathered for consequences."""
-    broken = [each for each in patient.slots if not _is_ready(each) and link_of(each[0]) != Link.DISCOVERY]
-    base = [each for each in broken if link_of(each[0]) in (Link.DRIVER, Link.TOOLKIT) and not each[2]]
-    rest = sorted((each for each in broken if each not in base), key=lambda each: link_of(each[0]) == Link.MONITORING)
+    broken = [each for each in patient.slots if not each.is_ready and link_of(each.workload) != Link.DISCOVERY]
+    base = [each for each in broken if link_of(each.workload) in (Link.DRIVER, Link.TOOLKIT) and not each.paused]
+    rest = sorted(
+        (each for each in broken if each not in base), key=lambda each: link_of(each.workload) == Link.MONITORING
+    )
     configs = list(_of_configs(patient))
     if base:
         yield from filter(None, [_of_slot(scene, patient, base[0])])
@@ -112,10 +114,12 @@ def _along_the_chain(scene: Scene, patient: Patient) -> Iterator[Finding]:
     if mig := gpus.mig_change(scene, patient):
         yield mig
         # A manager that keeps failing will never end its change.
-        yield from filter(None, (_of_slot(scene, patient, each) for each in rest if each[0].operand == "mig-manager"))
+        yield from filter(
+            None, (_of_slot(scene, patient, each) for each in rest if each.workload.operand == "mig-manager")
+        )
         yield from _by_themselves(scene, patient, rest)
         return
-    if any(paused for _, _, paused in patient.slots):
+    if any(each.paused for each in patient.slots):
         yield labels.left_paused(patient.node)
     yield from _above_the_toolkit(scene, patient, rest, configs)
 
@@ -130,9 +134,9 @@ def _of_configs(patient: Patient) -> Iterator[Finding]:
 
 def _above_the_toolkit(scene: Scene, patient: Patient, broken: list[Slot], configs: list[Finding]) -> Iterator[Finding]:
     # The validator's last check waits for the plugin, which comes after it.
-    later = [each for each in broken if link_of(each[0]) == Link.MONITORING or _awaits_the_plugin(scene, each)]
+    later = [each for each in broken if link_of(each.workload) == Link.MONITORING or _awaits_the_plugin(scene, each)]
     for slot in (each for each in broken if each not in later):
-        if link_of(slot[0]) == Link.PLUGIN:
+        if link_of(slot.workload) == Link.PLUGIN:
             yield from configs
         yield from filter(None, [_of_slot(scene, patient, slot)])
     if not any(patient.stock.allocatable.values()):
@@ -145,7 +149,7 @@ def _above_the_toolkit(scene: Scene, patient: Patient, broken: list[Slot], confi
 
 
 def _by_themselves(scene: Scene, patient: Patient, slots: list[Slot]) -> Iterator[Finding]:
-    certain = (each for each in slots if not each[2] and (each[1] is None or each[1].state in _BY_ITSELF))
+    certain = (each for each in slots if not each.paused and (each.pod is None or each.pod.state in _BY_ITSELF))
     return filter(None, (_of_slot(scene, patient, each) for each in certain))
 
 
@@ -160,7 +164,7 @@ def _of_slot(scene: Scene, patient: Patient, slot: Slot) -> Finding | None:
 
 def _is_ready(slot: Slot | None) -> bool:
     """Or not needed."""
-    return slot is None or (slot[1] is not None and slot[1].state == PodState.READY)
+    return slot is None or slot.is_ready
 
 
 def _awaits_the_plugin(scene: Scene, slot: Slot) -> bool:

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, replace
 
 from gpuop.decide.diagnosis.findings import Finding, Link, without_colours
+from gpuop.decide.placement import USE_A_HOST_DRIVER
 from gpuop.model import names
 from gpuop.model.nodes import Node
 
-_HOST_DRIVER = f"install the driver on the host and label the node {names.DEPLOY}driver=false"
 _LONGEST_LINE = 2000
 # The package managers' complaints before one of these were survived. On RHEL, some repositories always fail.
 _PROGRESS = re.compile(
@@ -54,7 +54,7 @@ _SIGNS = (
         ),
         "The kernel refuses the driver's module for its signature, as it does under Secure Boot.",
         "Turn Secure Boot off in the node's firmware, or use signed modules: set spec.driver.usePrecompiled on "
-        f"Ubuntu, or {_HOST_DRIVER}. On the node, mokutil --sb-state shows whether it is on.",
+        f"Ubuntu, or {USE_A_HOST_DRIVER}. On the node, mokutil --sb-state shows whether it is on.",
     ),
     _Sign(
         "GpuBoundToVfio",

@@ -6,7 +6,6 @@ from gpuop.decide.diagnosis.findings import Clue, Finding, Link
 from gpuop.decide.diagnosis.plugin_logs import faults_in, waits_for_mps
 from gpuop.decide.diagnosis.scene import Patient, Scene
 from gpuop.model import names
-from gpuop.model.pods import PodState
 
 MIG_STATE = names.MIG_CONFIG + ".state"
 _PLUGIN, _MIG_MANAGER, _MPS = "nvidia-device-plugin", "nvidia-mig-manager", "mps-control-daemon-ctr"
@@ -25,7 +24,7 @@ _XIDS = {
 
 def _log(scene: Scene, patient: Patient, operand: str, container: str) -> tuple[LogOf, list[str]]:
     slot = patient.slot(operand)
-    if slot is None or (pod := slot[1]) is None:
+    if slot is None or (pod := slot.pod) is None:
         return LogOf("", container), []
     question = LogOf(pod.name, container, False, pod.daemonset)
     return question, lines_of(scene.evidence.ask(question) or "")
@@ -40,7 +39,7 @@ def mig_change(scene: Scene, patient: Patient) -> Finding | None:
     label = Clue("label of the node", f"{MIG_STATE}={state}")
     if state != "failed":
         cause, command = f"The MIG layout is being changed to {layout}.", f"logs {question.pod} -c {_MIG_MANAGER}"
-        commands = (scene.kubectl(command),) if slot[1] else ()
+        commands = (scene.kubectl(command),) if slot.pod else ()
         clues = (label, *map(question.clue, lines[-1:]))
         return Finding(Link.PLUGIN, "MigChanging", cause, "Wait. If it stays so, read its log.", commands, clues)
     # The tool that it calls says why. The manager's own last line gives only that tool's exit status.
@@ -60,7 +59,7 @@ def mig_change(scene: Scene, patient: Patient) -> Finding | None:
 def supply(scene: Scene, patient: Patient) -> Finding | None:
     """For a node whose plugin is ready."""
     stock, slot = patient.stock, patient.slot("device-plugin")
-    if not (slot and slot[1] and slot[1].state == PodState.READY):
+    if not (slot and slot.is_ready):
         return None
     short = {name: count for name, count in stock.capacity.items() if stock.allocatable.get(name, 0) < count}
     if not short and any(stock.allocatable.values()):
@@ -112,7 +111,7 @@ def _mps(scene: Scene, patient: Patient, clues: list[Clue]) -> Finding | None:
         cure = "Turn on spec.gfd.enabled, which sets the label that starts the daemon, or set it yourself:"
         command = f"kubectl label --overwrite node NODE {names.MPS_CAPABLE}=true"
         return Finding(Link.PLUGIN, "MpsNotInStep", f"{cause}, and none runs there.", cure, (command,), tuple(clues))
-    if slot[1] is None:
+    if slot.pod is None:
         # Its absence is the finding.
         return None
     question, lines = _log(scene, patient, "mps-control-daemon", _MPS)

@@ -7,6 +7,7 @@ from datetime import datetime
 from gpuop.decide.diagnosis.findings import Clue, Finding, Link
 from gpuop.decide.upgrade.eviction import some_of
 from gpuop.model import names
+from gpuop.model.helm_objects import OWN_DEPLOYMENT
 from gpuop.model.names import Manifest
 
 _APPLY_CRDS = ("gpuop crds --apply",)
@@ -70,7 +71,7 @@ def renewed_at(lease: Manifest) -> float:
 
 def operator_finding(pulse: Pulse, policy: Manifest, namespace: str) -> Finding | None:
     undone = [Clue("left undone", some_of(pulse.undone))] if pulse.undone else []
-    logs = f"kubectl -n {namespace} logs deployment/gpu-operator --tail=50"
+    logs = f"kubectl -n {namespace} logs deployment/{OWN_DEPLOYMENT} --tail=50"
     if pulse.has_moved or (pulse.is_renewed and not undone):
         return None
     if pulse.is_renewed:
@@ -83,11 +84,11 @@ def operator_finding(pulse: Pulse, policy: Manifest, namespace: str) -> Finding 
     if pulse.deployment is None:
         cure, commands = "Install the chart, or run one here:", [f"gpuop operator -n {namespace}"]
     elif not pulse.deployment["spec"].get("replicas", 1):
-        cure, commands = "Start it:", [f"kubectl -n {namespace} scale deployment/gpu-operator --replicas=1"]
+        cure, commands = "Start it:", [f"kubectl -n {namespace} scale deployment/{OWN_DEPLOYMENT} --replicas=1"]
     else:
         cure, commands = (
             "See why its pod does not work:",
-            [f"kubectl -n {namespace} describe pod -l app=gpu-operator", logs],
+            [f"kubectl -n {namespace} describe pod -l app={OWN_DEPLOYMENT}", logs],
         )
     return Finding(Link.OPERATOR, "OperatorNotRunning", cause, cure, tuple(commands), tuple(clues))
 

@@ -86,10 +86,7 @@ def left_paused(node: Node) -> Finding:
         for key, value in sorted(node.labels.items())
         if key.startswith(names.DEPLOY) and names.PAUSED in value
     }
-    # The managers replace `true`, and append to any other value.
-    restored = " ".join(
-        f"{key}={value.partition(names.PAUSED)[0].rstrip('_') or 'true'}" for key, value in paused.items()
-    )
+    restored = " ".join(f"{key}={names.before_pause(value)}" for key, value in paused.items())
     return Finding(
         Link.LABELS,
         "OperandPaused",

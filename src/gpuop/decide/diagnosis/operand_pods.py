@@ -64,7 +64,7 @@ def holdup_of(scene: Scene, pod: Pod) -> Holdup:
 
 
 def absence(scene: Scene, node: Node, workload: Workload) -> Finding:
-    problem = problem_in(node, (workload, None, {}))
+    problem = problem_in(node, Slot(workload, None, {}))
     assert problem
     finding = Finding.of(problem)
     if problem.reason == "TaintNotTolerated":
@@ -118,7 +118,7 @@ def trouble(scene: Scene, node: Node, slot: Slot) -> Finding:
     workload, pod, _ = slot
     assert pod
     # Whether it also has old settings is a matter for later.
-    problem = problem_in(node, (replace(workload, driver_digest=pod.driver_digest), pod, {}))
+    problem = problem_in(node, Slot(replace(workload, driver_digest=pod.driver_digest), pod, {}))
     assert problem
     plain = Finding.of(problem, link=link_of(workload))
     plain = replace(plain, commands=(scene.kubectl(f"describe pod {pod.name}"),))

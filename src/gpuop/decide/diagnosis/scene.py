@@ -47,4 +47,4 @@ class Patient:
     """The user asks why this very node has no GPUs, so even an intended reason is worth telling."""
 
     def slot(self, operand: str) -> Slot | None:
-        return next((each for each in self.slots if each[0].operand == operand), None)
+        return next((each for each in self.slots if each.workload.operand == operand), None)

@@ -14,6 +14,7 @@ from gpuop.decide.pod_requests import requested
 from gpuop.model import names
 from gpuop.model.names import Manifest
 from gpuop.model.nodes import Node
+from gpuop.model.pods import is_ready
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,7 @@ def unplaced(pod: Manifest) -> Finding:
 def placed(scene: Scene, pod: Manifest, node: Node) -> Finding | None:
     """The pod's own trouble, on a node that has none."""
     metadata, status, holdup = pod["metadata"], pod.get("status", {}), Holdup.of(pod)
-    is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in status.get("conditions", ()))
-    if is_ready or status.get("phase") == "Succeeded":
+    if is_ready(pod) or status.get("phase") == "Succeeded":
         return None
     events = scene.evidence.ask(WarningsOf(metadata["namespace"], metadata["name"], metadata["uid"])) or ()
     found = None if holdup.has_sandbox else without_sandbox(scene, node, Link.WORKLOAD, events)

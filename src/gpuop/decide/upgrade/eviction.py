@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuop.model import names
+from gpuop.model import names, wording
 from gpuop.model.driver_policy import PodDeletion, UpgradePolicy
 from gpuop.model.selectors import selects
 from gpuop.model.tenants import Tenant
@@ -41,5 +41,5 @@ def _refusal(tenant: Tenant, options: PodDeletion, block: str) -> str:
 
 
 def some_of(things: Sequence[object]) -> str:
-    named = sorted(map(str, things))
-    return "; ".join(named[:_NAMED]) + (f" and {len(named) - _NAMED} more" if len(named) > _NAMED else "")
+    """Sorted, so that a status that quotes them holds still."""
+    return wording.some_of(sorted(map(str, things)), limit=_NAMED, between="; ")

@@ -8,6 +8,14 @@ from gpuop.decide.upgrade.snapshot import Snapshot, Turn
 from gpuop.model.driver_policy import UpgradePolicy
 from gpuop.model.problems import Problem
 
+_PROGRESS = {
+    Stage.AT_REST: "done",
+    **dict.fromkeys((Stage.ACTIVE, Stage.VALIDATED, Stage.DOWN), "inProgress"),
+    Stage.FAILED: "failed",
+    Stage.SET_ASIDE: "setAside",
+}
+"""Any other stage is pending."""
+
 
 class Rollouts:
     def __init__(self) -> None:
@@ -71,6 +79,14 @@ class Rollouts:
     @property
     def counts(self) -> Counter[Stage]:
         return sum((roster.counts for roster in self._rosters.values()), Counter())
+
+    @property
+    def progress(self) -> Counter[str]:
+        """The counts in the coarser terms that users see."""
+        progress = Counter(done=0, inProgress=0, pending=0, failed=0, setAside=0)
+        for stage, count in self.counts.items():
+            progress[_PROGRESS.get(stage, "pending")] += count
+        return progress
 
     @property
     def free_slots(self) -> int:

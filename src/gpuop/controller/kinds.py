@@ -1,0 +1,22 @@
+"""The custom kinds that the operator reads, and the kinds that it creates."""
+
+from gpuop.kube import resources
+from gpuop.model import names
+
+POLICIES = resources.Resource(names.POLICY_API, "ClusterPolicy", "clusterpolicies", namespaced=False)
+DRIVERS = resources.Resource(names.DRIVER_API, "NVIDIADriver", "nvidiadrivers", namespaced=False)
+GPU_CLUSTERS = resources.Resource(names.DRIVER_API, "GPUCluster", "gpuclusters", namespaced=False)
+CLUSTER_VERSIONS = resources.Resource("config.openshift.io/v1", "ClusterVersion", "clusterversions", namespaced=False)
+OPTIONAL_KINDS = (resources.ADMISSION_POLICIES, resources.ADMISSION_BINDINGS, resources.SERVICE_MONITORS)
+OUR_KINDS = (
+    *OPTIONAL_KINDS,
+    resources.SERVICE_ACCOUNTS,
+    resources.ROLES,
+    resources.ROLE_BINDINGS,
+    resources.CLUSTER_ROLES,
+    resources.CLUSTER_ROLE_BINDINGS,
+    resources.CONFIG_MAPS,
+    resources.RUNTIME_CLASSES,
+    resources.SERVICES,
+    resources.DAEMON_SETS,
+)
