@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import uuid
 from contextlib import ExitStack
 
@@ -13,6 +14,11 @@ from tests.node.harness import simulated_node
 # Several control planes share few cores, and the suite's time goes with the CPU that they use.
 os.environ |= {"GOGC": "400", "GOMAXPROCS": "1"}
 gc.set_threshold(50_000)
+
+# nohup and background jobs ignore these, which the processes under test would inherit, unlike a handler.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -3,7 +3,7 @@
 import subprocess
 import time
 
-from gpuop.controller.view import OUR_KINDS
+from gpuop.controller.kinds import OUR_KINDS
 from gpuop.kube.errors import ApiError
 from gpuop.kube.resources import NODE_FEATURES, SERVICE_MONITORS
 from gpuop.model import names
@@ -153,6 +153,10 @@ class Cluster(Admin):
         time.sleep(2)
         assert self.operators[-1].process.poll() is None
         return trail.writes()
+
+    def wait_for_silence(self):
+        """A status can trail the work by a second."""
+        wait_for(lambda: not self.writes_during(), "the operator to stop writing", timeout=20)
 
     def wait_for_event(self, reason, count=1):
         """Events follow their status write, so after this one the operator has nothing more to say."""

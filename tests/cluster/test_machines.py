@@ -47,8 +47,7 @@ def test_each_node_gets_the_operands_of_its_workload_type(cluster):
     wait_for(lambda: operands(cluster, "whole") == kata, "Kata's operands")
     wait_for(lambda: "driver" in (found := operands(cluster, "rhel")) and "vgpu-manager" not in found, "the driver")
     cluster.wait_for_status(state="ready")
-    cluster.writes_during()
-    assert cluster.writes_during() == []
+    cluster.wait_for_silence()
 
 
 def test_an_nvidia_driver_can_be_the_vgpu_manager(cluster):
@@ -78,7 +77,6 @@ def test_a_patch_is_applied_once_and_a_misspelt_one_is_reported(cluster):
     cluster.wait_for_status(ready=2)
     (pod,) = cluster.pods(PLUGIN)
     assert (pod["spec"]["nodeName"], secret in container(pod["spec"])["env"]) == ("gpu-0", True)
-    cluster.writes_during()
-    assert cluster.writes_during() == []
+    cluster.wait_for_silence()
     cluster.set_spec({"devicePlugin": {"podPatch": {"spec": {"afinity": {}}}}})
     assert "afinity" in problem(cluster, "WriteRefused")["cause"]

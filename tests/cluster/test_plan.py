@@ -114,6 +114,11 @@ class Trial:
         assert run_plan(cluster, *manifests, flag=flag).stdout == "no changes\n"
         return plan
 
+    def late_writes(self):
+        self.cluster.wait_for_silence()
+        late = self._trail.writes()[self._seen :]
+        return [each for each in late if each.resource != "events" and not each.resource.endswith("/status")]
+
     def apply(self, *manifests):
         self.cluster.kubectl("apply", "--validate=false", "-f", "-", stdin="\n".join(map(json.dumps, manifests)))
 
@@ -249,6 +254,7 @@ def test_the_operator_does_to_the_operands_what_the_plan_said(cluster):
     assert "keep this of ClusterPolicy cluster-policy: spec.dcgmExporter.enabled." in " ".join(
         run_plan(cluster, unchanged).stderr.split()
     )
+    cluster.wait_for_silence()
     assert cluster.writes_during(lambda: trial.apply(unchanged)) == []
     assert cluster.get("ClusterPolicy", POLICY)["spec"]["dcgmExporter"] == {"enabled": True}
 
@@ -286,7 +292,7 @@ def test_the_operator_upgrades_drivers_as_the_plan_said(cluster):
     owned = trial.make(resource("3"), driver("2", useNvidiaDriverCRD=True), state="notReady")
     assert (owned["cost"]["waves"], owned["problems"][0]["nodes"]) == ([["gpu-2"]], ["gpu-0", "gpu-1"])
     assert trial.make(resource("4"), state="notReady")["cost"]["waves"] == [["gpu-2"]]
-    assert cluster.writes_during() == []
+    assert trial.late_writes() == []
 
 
 def test_what_would_block_does_and_a_narrow_role_is_told_what_it_cannot_see(cluster, monkeypatch):

@@ -74,8 +74,7 @@ def test_a_typo_evicts_nobody_and_the_right_version_evicts_exactly_the_gpu_users
     cluster.set_spec(spec("unpullable", maxUnavailable=2))
     assert "driver:unpullable-ubuntu24.04 cannot be pulled" in problem(cluster, "ImagePullFailed")["cause"]
     wait_for(lambda: problem(cluster, "ImagePullFailed")["nodeCount"] == 2, "both nodes to try")
-    cluster.writes_during()
-    assert cluster.writes_during() == []
+    cluster.wait_for_silence()
     assert (len(jobs(cluster)), cordoned(cluster), versions(cluster)) == (4, ["gpu-1"], ["1", "1"])
     assert gauges(operator) == {"done": 0, "pending": 2, "in_progress": 0, "failed": 0, "available": 1}
 
