@@ -29,13 +29,23 @@ async def at_size(contender, count, is_live):
             if not is_live:
                 return figures
             figures |= await live.heartbeats(rig, operator, count)
-        figures |= await live.with_pods(rig, count)
-        with rig.operator() as operator:
-            await live.until_at_work(rig, operator)
-            figures["And with 4 unrelated pods a node, MiB"] = operator.peak_mib()
+        try:
+            await among_pods(rig, count, figures)
+        except TimeoutError:
             if contender is OURS:
-                figures |= await live.commands(rig)
-            return figures | await live.joining(rig, operator, count // 5)
+                raise
+            print(f"{contender.name} did not finish the live part in time.", file=sys.stderr)
+        return figures
+
+
+async def among_pods(rig, count, figures):
+    figures |= await live.with_pods(rig, count)
+    with rig.operator() as operator:
+        await live.until_at_work(rig, operator)
+        figures["And with 4 unrelated pods a node, MiB"] = operator.peak_mib()
+        if rig.contender is OURS:
+            figures |= await live.commands(rig)
+        figures |= await live.joining(rig, operator, count // 5)
 
 
 def show(title, columns):
