@@ -65,7 +65,7 @@ def test_the_text_fits_80_columns_and_cannot_steer_the_terminal():
         evictions=[Eviction(f"ns/{name}", name, f"Job ns/{name}") for name in nodes],
     )
     assert max(map(len, lines)) <= 80 and len(lines) < 70 and all(line.isprintable() for line in lines)
-    assert "Drains 5000 nodes in 5000 waves, and evicts 5000 pods." in " ".join(lines)
+    assert "Drains 5,000 nodes in 5,000 waves, and evicts 5,000 pods." in " ".join(lines)
 
 
 def budget(name="guard", allowed=1, selector=None, **spec):
