@@ -16,6 +16,18 @@ dnf-unreachable: |
   + yum -q makecache
   Error: Failed to download metadata for repo 'rhel-8-for-x86_64-appstream-rpms': Cannot download repomd.xml: Cannot download repodata/repomd.xml: All mirrors were tried
   FATAL: failed to reach RHEL package repositories.  Ensure that the cluster can access the proper networks.
+apt-no-release: |
+  Updating the package cache...
+  E: The repository 'http://mirror.example/ubuntu noble Release' does not have a Release file.
+apt-not-found: |
+  Updating the package cache...
+  E: Failed to fetch http://mirror.example/ubuntu/dists/noble/main/binary-amd64/Packages  404  Not Found [IP: 192.0.2.7 80]
+  E: Some index files failed to download. They have been ignored, or old ones used instead.
+dnf-not-found: |
+  Updating the package cache...
+  Errors during downloading metadata for repository 'baseos':
+    - Status code: 404 for http://mirror.example/9/BaseOS/repodata/repomd.xml (IP: 192.0.2.7)
+  Error: Failed to download metadata for repo 'baseos': Cannot download repomd.xml: Cannot download repodata/repomd.xml: All mirrors were tried
 apt-no-headers: |
   Updating the package cache...
   Resolving Linux kernel version...

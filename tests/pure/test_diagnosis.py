@@ -27,6 +27,9 @@ NODE = Node("gpu-0", kernel="6.8.0-59-generic")
     [
         ("apt-unreachable", "RepositoryUnreachable", "Failed to fetch"),
         ("dnf-unreachable", "RepositoryUnreachable", "Failed to download metadata"),
+        ("apt-no-release", "RepositoryNotFound", "Release file"),
+        ("apt-not-found", "RepositoryNotFound", "404  Not Found"),
+        ("dnf-not-found", "RepositoryNotFound", "Status code: 404"),
         ("untrusted", "RepositoryUntrusted", "NOT trusted"),
         ("no-subscription", "SubscriptionMissing", "entitlement"),
         ("expired-subscription", "SubscriptionMissing", "Status code: 403"),

@@ -95,6 +95,16 @@ _SIGNS = (
     ),
     _NO_SUBSCRIPTION,
     _Sign(
+        "RepositoryNotFound",
+        (
+            r"E: Failed to fetch \S+ +404 |E: The repository '.*' does not have a Release file",
+            r"Status code: 404 for (?!https://cdn\.redhat\.com/).*\nError: Failed to download metadata",
+        ),
+        "A package repository answers, but has nothing at the path that the driver container asks for.",
+        "Correct the address and release in the ConfigMap that spec.driver.repoConfig.configMapName names, or bring "
+        "the mirror up to date.",
+    ),
+    _Sign(
         "RepositoryUnreachable",
         (
             r"[WE]: Failed to fetch |Curl error \(\d+\)|Temporary failure resolving|Could not resolve host",
