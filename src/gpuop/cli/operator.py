@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from gpuop.cli.options import Context, Kubeconfig, OperatorNamespace
-from gpuop.model.names import DEFAULT_NAMESPACE
+from gpuop.model.names import DEFAULT_GRACE_SECONDS, DEFAULT_NAMESPACE
 from gpuop.model.problems import BadInput
 
 Address = Annotated[str, typer.Option(metavar="HOST:PORT", help="Port 0 picks a free one; a bare 0 turns it off.")]
@@ -27,7 +27,7 @@ def operator(
             envvar="GPUOP_GPU_GRACE_SECONDS",
             help="How long discovery must show no GPU before a node's stack is removed.",
         ),
-    ] = 300,
+    ] = DEFAULT_GRACE_SECONDS,
     log_level: Literal["debug", "info", "warning", "error"] = "info",
 ) -> None:
     """Run the controller.

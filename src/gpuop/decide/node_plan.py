@@ -15,7 +15,7 @@ from gpuop.model.policy import PolicySpec
 from gpuop.model.pools import Placement
 from gpuop.model.problems import Problem
 
-DEFAULT_GRACE = timedelta(minutes=5)
+DEFAULT_GRACE = timedelta(seconds=names.DEFAULT_GRACE_SECONDS)
 
 POOL_LABELS = (names.DRIVER_POOL, names.TOOLKIT_POOL, names.VGPU_POOL, names.INJECTION)
 

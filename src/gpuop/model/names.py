@@ -9,6 +9,7 @@ from gpuop.model.paths import TOOLKIT_STATE
 Manifest = dict[str, Any]
 
 DEFAULT_NAMESPACE = "gpu-operator"
+DEFAULT_GRACE_SECONDS = 300
 FIELD_MANAGER = "gpuop"
 DISCOVERY = "gpuop-discovery"
 VALIDATOR = "nvidia-operator-validator"
