@@ -20,7 +20,7 @@ SYSTEMS = [("ubuntu", "24.04"), ("rhel", "9.4"), ("ubuntu", "22.04"), ("sles", "
 RESIDENTS, PASSERS = 2, 48
 """A round's nodes that run pods, and those whose taint keeps pods off, which cost the sandbox far less."""
 NODES_A_CYCLE = len(SYSTEMS) * (RESIDENTS + PASSERS)
-WARM_UP_CYCLES = 6
+WARM_UP_CYCLES = 12
 """Enough to span a collection of garbage, which sets the peak of resident memory."""
 REST_SECONDS = 125
 """Longer than the operator remembers a write, or leaves garbage uncollected."""
