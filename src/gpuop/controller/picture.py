@@ -149,11 +149,13 @@ class Picture:
         if self._hold_updates(stale) or is_rebuilt or self.pools.in_use != pools_before:
             # In the stack's order, which puts an account before the DaemonSet that runs as it.
             objects = list(dict.fromkeys((*self.stack.objects, *view.live_keys())))
+        workloads_before, targets_before = self.workloads, self.targets
         if objects:
-            derived = workloads_of(self.stack), targets_of(self.stack, view.ours[DAEMON_SETS.kind].items)
-            stale |= set() if derived == (self.workloads, self.targets) else self.plans.keys()
-            self.workloads, self.targets = derived
-        upgrades = {name for name in stale if self._is_due(name)}
+            self.workloads = workloads_of(self.stack)
+            self.targets = targets_of(self.stack, view.ours[DAEMON_SETS.kind].items)
+        if self.workloads != workloads_before:
+            stale |= self.plans.keys()
+        upgrades = set(filter(self._is_due, stale if self.targets == targets_before else stale | self.plans.keys()))
         for name in stale:
             self._reassess(name)
         return Work(nodes, objects, upgrades | self.rollouts.newly_called())

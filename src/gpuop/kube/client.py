@@ -208,8 +208,9 @@ async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     """Whole lines of any length. A line that the stream's end cuts short is dropped."""
     begun: list[bytes] = []
     async for chunk in chunks:
-        *complete, rest = chunk.split(b"\n")
-        for line in complete:
-            yield b"".join((*begun, line))
-            begun = []
-        begun.append(rest)
+        # Several times as fast as `split`, which looks at each byte in turn.
+        start = 0
+        while (end := chunk.find(b"\n", start)) >= 0:
+            yield b"".join((*begun, chunk[start:end]))
+            begun, start = [], end + 1
+        begun.append(chunk[start:])

@@ -23,6 +23,8 @@ with no_system_authorities():
 
 TIMEOUT = 35.0
 """Just above the longest that an admission webhook may take."""
+_WRITE_LIMIT = aiohttp.ClientTimeout(TIMEOUT)
+"""A write's answer is short, so one timer does for all of it."""
 _LONGEST_WAIT = 60.0
 """Whatever Retry-After asks for."""
 
@@ -102,8 +104,7 @@ class Connection:
                 headers={**headers, "Authorization": authorization} if authorization else headers,
                 allow_redirects=False,
                 server_hostname=self._cluster.tls_server_name or None,
-                # The limit on silence starts only once the body is sent.
-                timeout=aiohttp.ClientTimeout(2 * TIMEOUT if body else None, connect=TIMEOUT, sock_read=silence),
+                timeout=_WRITE_LIMIT if body else aiohttp.ClientTimeout(None, connect=TIMEOUT, sock_read=silence),
             )
 
         try:
