@@ -1,6 +1,7 @@
 """The operator as a process: its endpoints, its Lease and its signals."""
 
 import asyncio
+import ctypes
 import gc
 import signal
 import sys
@@ -86,6 +87,9 @@ async def _collect_garbage() -> None:
     while True:
         await asyncio.sleep(_COLLECT_SECONDS)
         gc.collect()
+        # glibc keeps the pages that are free in the middle of its heap; other C libraries lack the call.
+        if give_back := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            give_back(ctypes.c_size_t(0))
 
 
 def _show_leaks(registry: CollectorRegistry) -> None:
