@@ -14,7 +14,7 @@ from gpuop.sandbox.lifecycle import sandbox
 from tests.cluster.test_upgrades import job, spec
 from tests.faults.proxy import Fault, Proxy
 from tests.faults.story import Story
-from tests.helpers import PLUGIN, node, policy
+from tests.helpers import DRIVER, PLUGIN, node, policy
 
 SYSTEMS = [("ubuntu", "24.04"), ("rhel", "9.4"), ("ubuntu", "22.04"), ("sles", "15.6")]
 RESIDENTS, PASSERS = 2, 48
@@ -84,8 +84,13 @@ class Soak:
         return number
 
     def _disturb(self):
-        self._story.patch("ConfigMap", "default-gpu-clients", {"data": {"clients.yaml": "edited"}})
+        """The driver's version is new in each cycle, or the operator would back off as from another controller."""
+        story = self._story
+        (driver,) = wait_for(lambda: len(found := story.all("DaemonSet", f"app={DRIVER}")) == 1 and found, "one pool")
+        name = driver["metadata"]["name"]
+        story.patch("DaemonSet", name, {"metadata": {"labels": {"app": "edited"}}})
         self._proxy.break_watches(Fault.DROPPED)
+        wait_for(lambda: story.all("DaemonSet", f"app={DRIVER}"), "the repair")
 
     def _leave_an_upgrade_waiting(self, number):
         """The next round deletes these nodes in the middle of it."""
@@ -107,9 +112,12 @@ def print_row(*cells):
 
 def main():
     parser = argparse.ArgumentParser(prog="make soak ARGS=", description=__doc__)
-    parser.add_argument("--nodes", type=int, default=1600, help="how many come and go after the warm-up")
-    if (total := parser.parse_args().nodes) < NODES_A_CYCLE:
-        parser.error(f"--nodes must be at least {NODES_A_CYCLE}")
+    parser.add_argument("--nodes", type=int, default=1600, help="how many come and go before each rest")
+    parser.add_argument("--rests", type=int, default=1, help="after the warm-up's; the last two are compared")
+    options = parser.parse_args()
+    if options.nodes < NODES_A_CYCLE or options.rests < 1:
+        parser.error(f"--nodes must be at least {NODES_A_CYCLE}, and --rests at least 1")
+    stretches = [WARM_UP_CYCLES] + [options.nodes // NODES_A_CYCLE] * options.rests
     with (
         sandbox() as layout,
         tempfile.TemporaryDirectory(prefix="gpuop-soak-") as directory,
@@ -120,7 +128,7 @@ def main():
         with story.start_operator("--leader-elect", kubeconfig=story.kubeconfig_through(proxy)) as operator:
             print_row("", "seconds", "nodes", *(each.title for each in MEASURES))
             soak = Soak(story, proxy, operator)
-            before, after = soak.run(WARM_UP_CYCLES), soak.run(total // NODES_A_CYCLE)
+            *_, before, after = map(soak.run, stretches)
     grown = [each.title for each, old, new in zip(MEASURES, before, after, strict=True) if new - old > each.allowance]
     print(f"Growing: {', '.join(grown)}." if grown else "Flat.")
     return 1 if grown else 0
