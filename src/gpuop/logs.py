@@ -7,6 +7,8 @@ import json
 import logging
 from datetime import UTC, datetime
 
+_JSON = json.JSONEncoder(default=str)
+
 
 class _JsonLines(logging.Formatter):
     """Formats a log record as one line of JSON."""
@@ -17,7 +19,7 @@ class _JsonLines(logging.Formatter):
         entry |= getattr(record, "fields", {})
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)
-        return json.dumps(entry, default=str)
+        return _JSON.encode(entry)
 
 
 class _Log:

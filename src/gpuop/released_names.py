@@ -609,8 +609,8 @@ def _accepting(function: Callable[..., Any], arguments: Renames) -> Callable[...
 
 def _forwarding(owner: type, path: str, is_method: bool) -> object:
     """Returns a class attribute that stands for the attribute at the end of `path`."""
-    if inspect.isfunction(vars(owner).get(path)):
-        return vars(owner)[path]
+    if inspect.isfunction(method := inspect.getattr_static(owner, path, None)):
+        return method
     read, (parent, _, last) = attrgetter(path), path.rpartition(".")
     if is_method:
         return lambda self, *positional, **keywords: read(self)(*positional, **keywords)

@@ -1,7 +1,11 @@
-"""The desired state that is kept up to date event by event equals the one computed afresh from the same objects."""
+"""The desired state that is kept up to date event by event equals the one computed afresh from the same objects.
+
+The fresh one shares no labels and no verdict among alike nodes.
+"""
 
 import random
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -9,6 +13,8 @@ from gpuop.base import names
 from gpuop.commands.plan.dry_run import as_applied
 from gpuop.controller.cluster_cache import ClusterCache
 from gpuop.controller.desired.state import DesiredState
+from gpuop.gpu.health_report import HealthReport
+from gpuop.maintenance.protection.labels import LabelRules
 from gpuop.observed.config_map import ConfigMap
 from gpuop.observed.node import Node, Taint
 from gpuop.observed.operand_pod import Pod, PodState
@@ -19,8 +25,11 @@ from tests.helpers import node
 NAMESPACE, STARTUP_TAINT = "gpus", "example.com/starting"
 NODES = ("a", "b", "c", "d")
 UPGRADES = {"upgradePolicy": {"autoUpgrade": True, "maxUnavailable": 2}}
+ONLY_A = {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}]}
+ON_ONE_NODE = {"spec": {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": ONLY_A}}}}
 SPECS = (
     {},
+    {"driver": {"podPatch": ON_ONE_NODE}},
     {"driver": UPGRADES, "startupTaint": STARTUP_TAINT},
     {"driver": UPGRADES | {"version": "570.1.2"}, "devicePlugin": {"config": {"name": "configs", "default": "one"}}},
     {"devicePlugin": {"version": "v9", "config": {"name": "configs"}}, "migManager": {"config": {"name": "layouts"}}},
@@ -100,6 +109,7 @@ class History:
             {"labels": {GPU_LABEL: None}, "annotations": unseen},
             *[{"labels": {GPU_LABEL: "true"}}] * 2,
             {"annotations": {names.UPGRADE: rng.choice((None, record.annotation()))}},
+            {"annotations": {names.HEALTH: HealthReport(name, warnings=rng.choice(((), ("it is hot",)))).annotation()}},
             {"ready": rng.random() < 0.7, "cordoned": rng.random() < 0.3},
             {"taints": (Taint(rng.choice((STARTUP_TAINT, "other")), "", "NoSchedule"),), "offers_gpus": True},
         )
@@ -161,17 +171,19 @@ class History:
             for key, value in source.items.items():
                 copy.pretend(key, value)
         state = DesiredState(cluster, NAMESPACE, {})
-        state.refresh(cluster.take_changes())
-        return state
+        with patch.object(LabelRules, "treats_alike_nodes_alike", False):
+            state.refresh(cluster.take_changes())
+            return summary(state, cluster)
 
 
-def summary(state):
+def summary(state, cluster):
     """Returns everything that the writers read. Without a valid policy, they write only what is wrong with it."""
     if state.policy.spec is None:
         return {"policy": (state.policy.revision, state.policy.mistakes)}
     return {
         "policy": (state.policy.revision, state.policy.spec, state.policy.drivers),
         "nodes": (state.nodes.with_operands, state.labels.unwritten),
+        "labels": {name: state.labels.of(each) for name, each in cluster.nodes.items.items()},
         "pools": (
             state.nodes.pools.placements,
             state.nodes.pools.in_use,
@@ -194,4 +206,4 @@ def test_the_kept_state_equals_a_fresh_one(seed):
     history = History(seed)
     for step in range(80):
         events = history.step()
-        assert summary(history.kept) == summary(history.afresh()), f"step {step}, after {events}"
+        assert summary(history.kept, history.cluster) == history.afresh(), f"step {step}, after {events}"

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from itertools import chain
 from typing import Generic
 
 from gpuop.base.problems import Problem
@@ -93,7 +94,7 @@ class NodeWriteBackoff(WriteConflictBackoff[str]):
 
 
 def _flat(changes: tuple[Changes, ...]) -> tuple[tuple[str, str | None], ...]:
-    return tuple(item for each in changes for item in each.items())
+    return tuple(chain.from_iterable(each.items() for each in changes))
 
 
 def _pause(count: int) -> float:

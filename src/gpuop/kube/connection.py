@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from email.utils import mktime_tz, parsedate_tz
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -117,7 +117,7 @@ class Connection:
 
         A failure to connect, or to read or decode the response inside the block, raises Unreachable.
         """
-        url = URL(f"{self._base}{path}?{urlencode(params)}", encoded=True)
+        url = URL(f"{self._base}{path}?{_query(*params.items())}", encoded=True)
 
         async def send(authorization: str) -> aiohttp.ClientResponse:
             return await self._session.request(
@@ -153,6 +153,12 @@ class Connection:
         if date != self._last_date and (parts := parsedate_tz(date)):
             offset, self._last_date = mktime_tz(parts) - time.time(), date
             self.clock_offset = offset if abs(offset) > _CLOCK_TOLERANCE_SECONDS else 0.0
+
+
+@lru_cache(maxsize=8)
+def _query(*params: tuple[str, str]) -> str:
+    """The result is cached, because every write has the same parameters."""
+    return urlencode(params)
 
 
 def _in_words(error: Exception) -> str:

@@ -52,6 +52,8 @@ class Credentials:
 
         `refused` is a header that the server has just answered with 401.
         """
+        if refused is None and time.monotonic() < self._fresh_until and not self._lock.locked():
+            return self._header
         async with self._lock:
             if self._header == refused or time.monotonic() >= self._fresh_until:
                 try:

@@ -1,7 +1,9 @@
 """Changes a node's labels and annotations in one write that cannot overwrite what we have not seen."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
 
 from gpuop.kube.client import Client, Object
 from gpuop.kube.decoding import WHOLE, Decoder
@@ -40,7 +42,7 @@ async def patch_node(
         metadata = {"name": name, "uid": conditions["uid"]} | {key: dict(edit.changes) for key, edit in edits.items()}
         return await client.apply(NODES, {"apiVersion": "v1", "kind": "Node", "metadata": metadata}, force=False)
     tests = [{"op": "test", "path": f"/metadata/{path}", "value": value} for path, value in conditions.items()]
-    steps = [step for section, edit in edits.items() for step in _steps(section, edit)]
+    steps = chain.from_iterable(_steps(section, edit) for section, edit in edits.items())
     return await client.patch(NODES, name, [*tests, *steps, *more_steps], decoder=decoder)
 
 
@@ -57,13 +59,21 @@ def pointer(section: str, key: str) -> str:
     return f"{section}/{key.replace('~', '~0').replace('/', '~1')}"
 
 
-def _steps(section: str, edit: Edit) -> Iterator[Object]:
+def _steps(section: str, edit: Edit) -> list[Object]:
+    seen, path = edit.seen or {}, f"/metadata/{section}"
+    steps = _changes(section, *[(key, seen.get(key), it) for key, it in edit.changes.items()])
     if edit.seen is None:
-        yield {"op": "test", "path": f"/metadata/{section}", "value": None}
-        yield {"op": "add", "path": f"/metadata/{section}", "value": {}}
-    seen = edit.seen or {}
-    for key, value in edit.changes.items():
+        return [{"op": "test", "path": path, "value": None}, {"op": "add", "path": path, "value": {}}, *steps]
+    return steps
+
+
+@lru_cache(maxsize=16)
+def _changes(section: str, *changes: tuple[str, str | None, str | None]) -> list[Object]:
+    """Each change is a key with its old and new value. The result is cached, as thousands of nodes get the same."""
+    steps = list[Object]()
+    for key, before, after in changes:
         path = f"/metadata/{pointer(section, key)}"
         # Testing for null passes when the key is absent.
-        yield {"op": "test", "path": path, "value": seen.get(key)}
-        yield {"op": "remove", "path": path} if value is None else {"op": "add", "path": path, "value": value}
+        steps.append({"op": "test", "path": path, "value": before})
+        steps.append({"op": "remove", "path": path} if after is None else {"op": "add", "path": path, "value": after})
+    return steps

@@ -16,6 +16,7 @@ from gpuop.gpu.health_report import (
     read_stored,
 )
 from gpuop.observed.node import Node
+from gpuop.observed.shared_mapping import for_many_reads
 from gpuop.observed.upgrade_record import Phase
 
 BY_REQUEST = "request-"
@@ -215,7 +216,8 @@ def health_report(node: Node) -> HealthReport | None:
 
 
 def paused_keys(node: Node) -> list[str]:
-    return [key for key in HOLDERS if node.labels.get(names.DEPLOY + key) == names.PAUSED_FOR_REPAIR]
+    labels = for_many_reads(node.labels)
+    return [key for key in HOLDERS if labels.get(names.DEPLOY + key) == names.PAUSED_FOR_REPAIR]
 
 
 def may_need_repair(node: Node) -> bool:

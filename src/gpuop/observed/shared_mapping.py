@@ -27,7 +27,7 @@ class _Variant(Mapping[str, str]):
         return len(self._common)
 
     def __repr__(self) -> str:
-        return repr(self._common | self._own)
+        return repr(self.whole())
 
     # Mapping has the methods below too, but its own take many times as long.
 
@@ -46,7 +46,15 @@ class _Variant(Mapping[str, str]):
         return self._common.keys()
 
     def items(self) -> ItemsView[str, str]:
-        return (self._common | self._own).items()
+        return self.whole().items()
+
+    def whole(self) -> dict[str, str]:
+        return self._common | self._own
+
+
+def for_many_reads(mapping: Mapping[str, str]) -> Mapping[str, str]:
+    """Returns an equal mapping that is quick to read. A copy of a shared mapping costs about as much as three reads."""
+    return mapping.whole() if type(mapping) is _Variant else mapping
 
 
 def shared(mapping: Mapping[str, str]) -> Mapping[str, str]:

@@ -1,7 +1,8 @@
 """Which operands' DaemonSets should have a pod on a node, and which pod is theirs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 from gpuop.base import names
@@ -10,6 +11,7 @@ from gpuop.base.names import Manifest
 from gpuop.base.problems import Problem
 from gpuop.observed.node import Node, Taint
 from gpuop.observed.operand_pod import Pod, PodState, ready_or_first
+from gpuop.observed.shared_mapping import for_many_reads
 from gpuop.operands.desired_objects import DesiredObjects, ObjectKey
 from gpuop.operands.registry import PROTECTED_BY_LABEL
 from gpuop.reconcile.desired_node import DesiredNode
@@ -82,23 +84,20 @@ def expected_pods_on(
 ) -> Iterator[ExpectedPod]:
     # While a pod is being replaced there are two; the ready one counts.
     by_daemonset = {pod.daemonset: pod for pod in sorted(pods, key=lambda pod: pod.state == PodState.READY)}
-    labels: Mapping[str, str | None] = node.labels
-    if desired_node.labels:
-        labels = {**dict(node.labels.items()), **desired_node.labels}
-    entries = labels.items()
+    label = partial(desired_node.label, node) if desired_node.labels else for_many_reads(node.labels).get
     for daemonset in daemonsets:
-        paused = {} if daemonset.node_selector.items() <= entries else _pauses(daemonset.node_selector, labels)
+        paused = _pauses(daemonset.node_selector, label)
         if daemonset.operand == "discovery" and node.taints and untolerated(node, daemonset):
             continue  # It tolerates every taint unless the policy means to keep it off some nodes.
-        if paused is not None and (not daemonset.affinity or admits(daemonset.affinity, node.name, labels.get)):
+        if paused is not None and (not daemonset.affinity or admits(daemonset.affinity, node.name, label)):
             yield ExpectedPod(daemonset, by_daemonset.get(daemonset.name), paused)
 
 
-def _pauses(selector: Mapping[str, str], labels: Mapping[str, str | None]) -> dict[str, str] | None:
+def _pauses(selector: Mapping[str, str], label: Callable[[str], str | None]) -> dict[str, str] | None:
     """Returns the labels that pause a DaemonSet on the node, or None if it would not select the node anyway."""
     paused = {}
     for key, wanted in selector.items():
-        if (value := labels.get(key) or "") != wanted:
+        if (value := label(key) or "") != wanted:
             if names.PAUSED not in value or names.is_mig_manager_held_back(key, value):
                 return None
             paused[key] = value

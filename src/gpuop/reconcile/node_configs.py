@@ -34,6 +34,9 @@ def config_problems(
 
     The node's generated layouts are read from `config_maps`, because the render context's copy may be older.
     """
+    has_no_config = not (context.spec.device_plugin.config.name or names.PLUGIN_CONFIG in node.labels)
+    if has_no_config and not desired_node.label(node, names.MIG_CONFIG):
+        return []
     generated = config_maps.get(node.name + GENERATED)
     return [
         *plugin_config_problems(context, node, desired_node),

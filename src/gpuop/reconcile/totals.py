@@ -1,21 +1,21 @@
 """Running totals over all nodes. Changing one node costs the same however many there are."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuop.base import names
 from gpuop.base.immutable import one_copy_of
 from gpuop.base.problems import Problem
 from gpuop.observed.node import Node
 from gpuop.observed.pool import Placement
+from gpuop.observed.shared_mapping import for_many_reads
 from gpuop.observed.upgrade_record import read_record
 from gpuop.operands.registry import PROTECTED_BY_LABEL
-from gpuop.reconcile.desired_node import DesiredNode
+from gpuop.reconcile.desired_node import POOL_LABELS, DesiredNode
 from gpuop.reconcile.node_readiness import NodeHealth
 
 
-@dataclass(frozen=True, slots=True)
-class _Contribution:
+class _Contribution(NamedTuple):
     """What one node adds to the totals that decide which objects exist."""
 
     placement: Placement | None
@@ -32,13 +32,13 @@ class PoolTotals:
         self._counts = Counter[_Contribution]()
 
     def put(self, node: Node, desired_node: DesiredNode) -> None:
-        keys = (names.DRIVER_POOL, names.TOOLKIT_POOL, names.VGPU_POOL, names.INJECTION)
-        pools = frozenset(node.labels[key] for key in keys if key in node.labels)
+        labels = for_many_reads(node.labels)
+        pools = {labels[key] for key in POOL_LABELS if key in labels}
         if (record := read_record(node.annotations.get(names.UPGRADE))) and record.origin:
             # A rollback needs the old DaemonSet's revisions, and makes its own DaemonSet before it moves the node.
             pools |= {record.origin.pool, record.origin.last_good_pool}
-        pools |= {f"{key}={node.labels[key]}" for key in PROTECTED_BY_LABEL.values() if key in node.labels}
-        contribution = _Contribution(desired_node.placement, pools, desired_node.has_gpu, node.is_discovered)
+        pools |= {f"{key}={labels[key]}" for key in PROTECTED_BY_LABEL.values() if key in labels}
+        contribution = _Contribution(desired_node.placement, frozenset(pools), desired_node.has_gpu, node.is_discovered)
         if contribution != (before := self._contributions.get(node.name)):
             self._contributions[node.name] = one_copy_of(contribution)
             self._counts[contribution] += 1

@@ -5,6 +5,7 @@ from gpuop.controller.desired.nodes import DesiredNodes
 from gpuop.controller.desired.objects import ObjectRenderer
 from gpuop.observed.node import Node
 from gpuop.reconcile.desired_node import Changes, DesiredNode
+from gpuop.reconcile.node_kind_cache import NodeKindCache
 
 
 class NodeLabels:
@@ -16,10 +17,15 @@ class NodeLabels:
         """The nodes whose labels, annotations or taints the node writer has yet to change."""
         self.deferred: set[str] = set()
         """The nodes with a label change that would stop a pod."""
+        self._by_kind = NodeKindCache(
+            lambda node: objects.label_rules.split(node, nodes.of(node), ()), lambda split: not split[0].revisit_at
+        )
 
     def of(self, node: Node, desired: DesiredNode | None = None) -> tuple[DesiredNode, Changes]:
         """Returns what to write now, and what to defer. `desired` saves computing the node's desired state again."""
         rules = self._objects.label_rules
+        if rules.treats_alike_nodes_alike and self._nodes.goes_by_its_kind(node.name):
+            return self._by_kind.get(node, rules)
         pods = self._cluster.pods_on(node.name) if rules.unprotected else ()
         return rules.split(node, desired or self._nodes.of(node), pods)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
 
@@ -30,13 +30,14 @@ from gpuop.maintenance.schedule import Schedule
 from gpuop.maintenance.snapshot import MaintenanceSnapshot
 from gpuop.observed.mig_record import mig_record
 from gpuop.observed.node import Node
+from gpuop.observed.operand_pod import Pod
 from gpuop.observed.pool import DriverPool
 from gpuop.observed.stage_record import StageRecord
 from gpuop.observed.upgrade_record import DriverRevision
 from gpuop.operands import driver
 from gpuop.operands.desired_objects import ObjectKey
 from gpuop.operands.openshift.driver_toolkit import release_of
-from gpuop.reconcile.expected_pods import ExpectedPod, expected_pods_on
+from gpuop.reconcile.expected_pods import ExpectedPod, OperandDaemonSet, expected_pods_on
 from gpuop.reconcile.mig_setup import MigSetup
 
 _NO_POLICY = PolicySpec()
@@ -207,14 +208,16 @@ class MaintenanceTracker:
 
     def _older_driver(self, pool: DriverPool) -> DriverRevision | None:
         """Returns the driver that the pool's failed nodes came from, or else that most of its outdated nodes run."""
-        if not (digest := self._digest_of(pool.name)):
+        name, drivers = pool.name, self._cluster.running_drivers
+        origins = list(self.failures.origins(name))
+        if not (origins or drivers) or not (digest := self._digest_of(name)):
             return None
         running = (
             each
-            for each, _ in self._cluster.running_drivers.most_common()
-            if each.pool in (pool.name, DriverRevision(pool.name, each.digest).last_good_pool)
+            for each, _ in drivers.most_common()
+            if each.pool in (name, DriverRevision(name, each.digest).last_good_pool)
         )
-        older = (each for each in chain(self.failures.origins(pool.name), running) if each.digest != digest)
+        older = (each for each in chain(origins, running) if each.digest != digest)
         return next(older, None)
 
     def _digest_of(self, pool: str) -> str | None:
@@ -273,7 +276,7 @@ class MaintenanceTracker:
             snapshot,
             obstacle=self._objects.successors.obstacle(node, successors(snapshot)),
             sharing=self._sharing_fingerprint(node),
-            expects_plugin=any(each.daemonset.role == "device-plugin" for each in self._expected_pods(node)),
+            expects_plugin=self._expects_a_plugin(node),
             has_other_kernel=pool is not None and self._has_other_kernel(snapshot.pool, pool),
         )
 
@@ -303,13 +306,20 @@ class MaintenanceTracker:
         before, after = (each["spec"]["template"]["spec"]["containers"][0]["image"] for each in (old, new))
         return f"-{wanted.kernel}-" in after and f"-{wanted.kernel}-" not in before
 
+    def _expects_a_plugin(self, node: Node) -> bool:
+        plugins = [each for each in self._objects.daemonsets if each.role == "device-plugin"]
+        return bool(self._expected_among(plugins, node, ()))
+
     def _expected_pods(self, node: Node) -> list[ExpectedPod]:
+        return self._expected_among(self._objects.daemonsets, node, self._cluster.pods_on(node.name))
+
+    def _expected_among(
+        self, daemonsets: Sequence[OperandDaemonSet], node: Node, pods: Sequence[Pod]
+    ) -> list[ExpectedPod]:
         """These go by the labels as they are, since a change that is still deferred has started no pod."""
-        desired = self._nodes.with_operands.get(node.name)
-        if desired is None:
+        if node.name not in self._nodes.with_operands:
             return []
-        current = replace(desired, labels=self._labels.of(node)[0].labels)
-        return list(expected_pods_on(node, current, self._objects.daemonsets, self._cluster.pods_on(node.name)))
+        return list(expected_pods_on(node, self._labels.of(node)[0], daemonsets, pods))
 
 
 def _has_a_driver(node: Node) -> bool:

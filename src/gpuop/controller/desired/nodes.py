@@ -31,16 +31,21 @@ class DesiredNodes:
     def of(self, node: Node) -> DesiredNode:
         """Computes what the node should look like now, without recording it."""
         desired = self._by_kind.get(node)
-        if self._cluster.foreign_drivers[node.name]:
+        if self._cluster.foreign_drivers.get(node.name):
             desired = beside_a_foreign_driver(desired)
         taint = self.startup_taint_on(node.name)
         if taint and desired.placement and is_open_for_work(node, self._cluster.pods_on(node.name)):
             return replace(desired, lifted_taint=taint)
         return desired
 
+    def goes_by_its_kind(self, name: str) -> bool:
+        """Whether the node's desired state is that of every alike node, whatever pods it has."""
+        return not (self._cluster.foreign_drivers.get(name) or self.startup_taint_on(name))
+
     def startup_taint_on(self, name: str) -> str | None:
         """Returns the key of the policy's startup taint, if the node still has that taint."""
-        node, key = self._cluster.nodes.items.get(name), self._settings.spec.startup_taint if self._settings else None
+        key = self._settings.spec.startup_taint if self._settings else None
+        node = self._cluster.nodes.items.get(name) if key else None
         return key if node and any(taint.key == key for taint in node.taints) else None
 
     def driver_pool_of(self, name: str) -> DriverPool | None:

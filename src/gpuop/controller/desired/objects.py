@@ -160,7 +160,8 @@ class ObjectRenderer:
             each.pool: permit_of(live.get(each.name) or self.desired.objects[ObjectKey(DAEMON_SETS.kind, each.name)])
             for each in drivers
         }
-        self.label_rules = LabelRules(self.daemonsets, unprotected, permits)
+        if (rules := LabelRules(self.daemonsets, unprotected, permits)) != self.label_rules:
+            self.label_rules = rules
         self._still_needed = {(name, *needed_by(live[name])) for name in labels}
         self._summarise_successors()
 

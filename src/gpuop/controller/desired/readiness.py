@@ -10,10 +10,12 @@ from gpuop.controller.cluster_cache import ClusterCache
 from gpuop.controller.desired.nodes import DesiredNodes
 from gpuop.controller.desired.objects import ObjectRenderer
 from gpuop.observed.node import Node
+from gpuop.observed.repair_record import health_report
 from gpuop.reconcile.desired_node import DesiredNode
 from gpuop.reconcile.expected_pods import expected_pods_on
 from gpuop.reconcile.gpu_supply import offer_due_at
 from gpuop.reconcile.node_configs import config_problems
+from gpuop.reconcile.node_kind_cache import NodeKindCache
 from gpuop.reconcile.node_readiness import NodeHealth, assess, assess_undiscovered
 from gpuop.reconcile.pod_security import pod_security_problem
 from gpuop.reconcile.policy_status import NO_DISCOVERY
@@ -38,6 +40,9 @@ class Readiness:
         """The nodes that are Ready, and that discovery has yet to label."""
         self._starting: dict[str, tuple[float, Problem | None]] = {}
         """For each node whose new plugin offers nothing yet: when that becomes a fault, and the gate's problem."""
+        self._before_any_pod = NodeKindCache(
+            lambda node: assess(_unreported(node), nodes.of(node), objects.daemonsets, ())
+        )
 
     def pods_on_held_nodes(self, daemonset: str) -> int:
         return sum(pod.daemonset == daemonset for name in self._held for pod in self._cluster.pods_on(name))
@@ -102,7 +107,10 @@ class Readiness:
         if upgrade_problem and desired.labels:
             # A label that the gate has yet to change has started no pod, so none is missed.
             desired = self._objects.label_rules.split(node, desired, pods)[0]
-        self.totals.put(node.name, assess(node, desired, daemonsets, pods, upgrade_problem, configs, now))
+        if pods or upgrade_problem or configs or not self._is_judged_by_its_kind(node, desired):
+            self.totals.put(node.name, assess(node, desired, daemonsets, pods, upgrade_problem, configs, now))
+        else:
+            self.totals.put(node.name, self._before_any_pod.get(node, self._objects.label_rules))
         if desired.label(node, names.DEPLOY + "dra-driver"):
             self.of_gpu_cluster.put(node.name, self.totals.health[node.name])
         for owner in desired.claimants:
@@ -112,3 +120,14 @@ class Readiness:
             due = max((offer_due_at(pod) for pod in pods if pod.role == "device-plugin"), default=now)
             if due > now:
                 self._starting[node.name] = due, upgrade_problem
+
+    def _is_judged_by_its_kind(self, node: Node, desired: DesiredNode) -> bool:
+        """In a new cluster, thousands of alike nodes wait for their first pod."""
+        report = health_report(node)
+        is_alike = self._objects.label_rules.treats_alike_nodes_alike and self._nodes.goes_by_its_kind(node.name)
+        return is_alike and not (desired.revisit_at or (report and report.warnings))
+
+
+def _unreported(node: Node) -> Node:
+    """Leaves out the health agent's report, which no two nodes share."""
+    return replace(node, annotations={key: node.annotations[key] for key in node.annotations if key != names.HEALTH})
