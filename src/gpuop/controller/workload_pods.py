@@ -1,10 +1,11 @@
 """The users' pods on a node that the gate is about to disturb. They are listed afresh for each decision."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpuop.api.cluster_policy import PolicySpec
 from gpuop.base import names
+from gpuop.base.immutable import immutable
 from gpuop.base.names import Manifest
 from gpuop.controller.cluster_cache import ClusterCache
 from gpuop.controller.pod_watches import PodWatches
@@ -17,7 +18,7 @@ from gpuop.observed.pdb import PodDisruptionBudget
 from gpuop.observed.workload_pod import WorkloadPod, claim_names, holds_a_gpu
 
 
-@dataclass(frozen=True)
+@immutable()
 class _GpuRuntimeClasses:
     """The RuntimeClasses through which a pod may have been given GPUs."""
 

@@ -57,9 +57,11 @@ def cordon_change(node: Node, holder: Hold, wish: bool | None) -> tuple[bool | N
     `wish` is True to take a hold, False to end it, and None to leave it as it is. A cordon that someone else has
     placed is neither claimed nor lifted.
     """
+    if not node.cordoned:
+        return (True, True) if wish else (None, False)
     holds, is_ours = holds_on(node), is_our_cordon(node)
     if wish is None:
         return None, is_ours and holds.get(holder, False)
     if wish:
-        return (None, is_ours) if node.cordoned else (True, True)
+        return None, is_ours
     return False if is_ours and holds.keys() <= {holder} else None, False

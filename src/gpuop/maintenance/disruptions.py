@@ -82,9 +82,9 @@ def as_gpu_users(pods: Sequence[WorkloadPod], disruptions: Sequence[Disruption])
 
 def disruptions_on(snapshot: MaintenanceSnapshot) -> Iterator[Disruption]:
     """Yields those that are due. One whose successor has not been written yet is not."""
-    running = [pod for pod in snapshot.upgrade.pods if _is_running(pod)]
+    pods = snapshot.upgrade.pods
     for key, value in snapshot.deferred.items():
-        stops = tuple(pod for pod in running if PROTECTED_BY_LABEL.get(pod.operand) == key)
+        stops = tuple(pod for pod in pods if PROTECTED_BY_LABEL.get(pod.operand) == key and _is_running(pod))
         if key == names.ALLOCATOR:
             yield from _of_the_allocator(snapshot, value)
         elif key == names.DRA_PLUGIN and _must_others_go_first(snapshot, value):

@@ -38,17 +38,20 @@ class ChangeRecord(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unkno
     failure: str = ""
 
 
+_UNREADABLE_HOLD = HeldRecord(cordoned=True)
+_UNREADABLE_CHANGE = ChangeRecord(
+    Phase.POD_RESTART, cordoned=True, operands=("driver", "validator", "device-plugin", "dra-driver")
+)
+
+
 def held_record(node: Node) -> HeldRecord | None:
     """An unreadable record means that the node must be validated again."""
-    return _read(node.annotations.get(names.HELD), HeldRecord, HeldRecord(cordoned=True))
+    return _read(node.annotations.get(names.HELD), HeldRecord, _UNREADABLE_HOLD)
 
 
 def change_record(node: Node) -> ChangeRecord | None:
     """An unreadable record means that the node's turn lasts until its driver and device plugin are seen to work."""
-    unreadable = ChangeRecord(
-        Phase.POD_RESTART, cordoned=True, operands=("driver", "validator", "device-plugin", "dra-driver")
-    )
-    return _read(node.annotations.get(names.CHANGE), ChangeRecord, unreadable)
+    return _read(node.annotations.get(names.CHANGE), ChangeRecord, _UNREADABLE_CHANGE)
 
 
 def _read(annotation: str | None, kind: type[T], unreadable: T) -> T | None:

@@ -80,6 +80,8 @@ class MigRecord(Stored, frozen=True, omit_defaults=True):
 
 def mig_record(node: Node) -> MigRecord | None:
     """Removing the record ends a failure. It cannot end a change that is under way, as the manager would go on."""
+    if names.MIG_CHANGE not in node.annotations and names.MIG_COPY not in node.annotations:
+        return None
     if record := read_stored(node.annotations.get(names.MIG_CHANGE), MigRecord):
         return record
     copy = mig_copy(node)

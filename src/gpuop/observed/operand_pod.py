@@ -139,7 +139,12 @@ def is_ready(pod: Manifest) -> bool:
 
 def ready_or_first(pods: Iterable[Pod]) -> Pod | None:
     """While a pod is being replaced there are two, and the ready one counts."""
-    return max(pods, key=lambda pod: pod.state == PodState.READY, default=None)
+    first = None
+    for pod in pods:
+        if pod.state == PodState.READY:
+            return pod
+        first = first or pod
+    return first
 
 
 def unix_time(time: str | None) -> float:

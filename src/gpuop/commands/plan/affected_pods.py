@@ -14,10 +14,15 @@ from gpuop.kube.decoding import Decoder
 from gpuop.kube.errors import tolerating
 from gpuop.kube.resources import DISRUPTION_BUDGETS, PODS, RESOURCE_CLAIMS, Resource
 from gpuop.observed.pdb import PodDisruptionBudget
-from gpuop.observed.workload_pod import WORKLOAD_POD_FIELDS
+from gpuop.observed.workload_pod import WORKLOAD_POD_FIELDS, claim_names
 
 _FEW_NODES = 20
 _DECODER = Decoder(WORKLOAD_POD_FIELDS)
+
+
+def are_many(nodes: Collection[str]) -> bool:
+    """Whether the pods of these nodes are listed with those of the whole cluster."""
+    return len(nodes) > _FEW_NODES
 
 
 def _lists(nodes: Collection[str], ours: str) -> list[tuple[str, dict[str, str]]]:
@@ -25,7 +30,7 @@ def _lists(nodes: Collection[str], ours: str) -> list[tuple[str, dict[str, str]]
 
     A few nodes get a request each. For many nodes, the requests cover the cluster but leave out the operands.
     """
-    if len(nodes) <= _FEW_NODES:
+    if not are_many(nodes):
         return [("", {"fieldSelector": f"spec.nodeName={name}"}) for name in sorted(nodes)]
     theirs = f"metadata.namespace!={ours},status.phase!=Succeeded,status.phase!=Failed"
     return [("", {"fieldSelector": theirs}), (ours, {"labelSelector": f"!{OPERAND}"})]
@@ -39,6 +44,8 @@ class _ReadersLister(WorkloadPodLister):
         self._unseen = unseen
 
     async def has_gpu_claim(self, pod: Object) -> bool:
+        if not claim_names(pod):
+            return False
         with _noting_refusal_of(RESOURCE_CLAIMS[0], self._unseen):
             return await super().has_gpu_claim(pod)
         return True

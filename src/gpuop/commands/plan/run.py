@@ -1,5 +1,6 @@
 """Makes a plan: compares the cluster as it is with the cluster once the operator has acted on the files."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
@@ -10,7 +11,7 @@ from gpuop.base.names import OPERAND, Manifest
 from gpuop.base.problems import Problem
 from gpuop.commands.cluster.listed_cache import SummaryCache
 from gpuop.commands.cluster.snapshot import ClusterSnapshot
-from gpuop.commands.plan.affected_pods import AffectedPods
+from gpuop.commands.plan.affected_pods import AffectedPods, are_many
 from gpuop.commands.plan.diff import plan_problems
 from gpuop.commands.plan.diff.evictions import AffectedPod, DrainForecast
 from gpuop.commands.plan.diff.fields import changed_fields, our_part
@@ -23,6 +24,7 @@ from gpuop.commands.plan.dry_run import DryRun, as_applied
 from gpuop.commands.plan.overlay import Overlay
 from gpuop.commands.plan.refusals import PRIORITY_CLASSES, AdmissionRules
 from gpuop.commands.plan.stranding import Losses
+from gpuop.controller.desired.maintenance import MaintenanceTracker
 from gpuop.controller.desired.state import DesiredState
 from gpuop.inputs.manifests import Inputs, gpu_grace_in
 from gpuop.kube.client import Client
@@ -30,6 +32,7 @@ from gpuop.kube.resources import DAEMON_SETS, NAMESPACES, NODES, PODS
 from gpuop.maintenance import gate
 from gpuop.maintenance.disruptions import Disruption, as_gpu_users
 from gpuop.maintenance.protection.daemonsets import place_label
+from gpuop.maintenance.snapshot import MaintenanceSnapshot
 from gpuop.observed.operand_pod import Pod
 from gpuop.operands.desired_objects import ObjectKey
 from gpuop.operands.registry import PROTECTED_BY_LABEL
@@ -141,10 +144,7 @@ class Planner:
 
     async def _through_the_gate(self, desired_state: DesiredState) -> tuple[UpgradeForecast, DrainForecast]:
         tracker, affected_pods = desired_state.maintenance, self._affected_pods.by_node
-        found = filter(None, map(tracker.track, sorted(self._cluster.nodes.items)))
-        observed = (replace(each, repair=None) for each in found)
-        snapshots = {each.node.name: each for each in observed if gate.is_concerned(each)}
-        await self._affected_pods.load(snapshots, desired_state.policy.spec or PolicySpec())
+        snapshots = await self._concerned_nodes(tracker, desired_state.policy.spec or PolicySpec())
         workload_pods = {name: [each.workload_pod for each in here] for name, here in affected_pods.items()}
         forecast = forecast_gate(snapshots.values(), tracker.budgets, workload_pods)
         for name, node in forecast.nodes.items():
@@ -156,6 +156,21 @@ class Planner:
             pods = _as_drained(pods, disruptions) if disruptions else pods
             drains.add(name, pods, snapshots[name].upgrade.policy)
         return forecast, drains
+
+    async def _concerned_nodes(self, tracker: MaintenanceTracker, spec: PolicySpec) -> dict[str, MaintenanceSnapshot]:
+        """Tracks every node, and loads the pods of those that the gate concerns.
+
+        Once those are many, all nodes' pods are listed meanwhile, since the API server takes seconds to send them.
+        """
+        nodes, snapshots, listing = sorted(self._cluster.nodes.items), dict[str, MaintenanceSnapshot](), None
+        for name in nodes:
+            if (found := tracker.track(name)) and gate.is_concerned(found := replace(found, repair=None)):
+                snapshots[name] = found
+            if are_many(snapshots):
+                listing = listing or asyncio.create_task(self._affected_pods.load(nodes, spec))
+                await asyncio.sleep(0)
+        await (listing or self._affected_pods.load(snapshots, spec))
+        return snapshots
 
     async def _hazards(
         self, after: DesiredState, cost: Cost, given: Sequence[ObjectChange]

@@ -1,12 +1,13 @@
 """How far an unfinished rollout of a driver is, as status and `plan` show it."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from gpuop.base.immutable import immutable
 
 StageState = Literal["done", "upgrading", "soaking", "blocked", "waiting"]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable()
 class StageProgress:
     """One stage of a rollout."""
 
@@ -16,7 +17,7 @@ class StageProgress:
     total: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable()
 class Rollout:
     """The progress of the nodes that share an upgrade policy."""
 

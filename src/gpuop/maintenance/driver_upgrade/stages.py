@@ -134,7 +134,8 @@ class StageTotals:
             self._at_fault[name] = place
 
     def current(self, policy: UpgradePolicy, now: float) -> CurrentStage:
-        names, stages = stage_names(policy), [*policy.stages, _LAST_STAGE]
+        stages = [*policy.stages, _LAST_STAGE]
+        names = [each.name for each in stages]
         last_begun = max((each.taken_by for each in self._places if each.taken_by is not None), default=-1)
         counts = list(self._counts(stages, last_begun))
         last_allowed = names.index(policy.stop_after) if policy.stop_after else len(stages)
@@ -187,13 +188,14 @@ class StageTotals:
         waiting = {each.candidates: n for each, n in self._places.items() if _is_pending(each)}
         for index, stage in enumerate(stages):
             taken, untaken, selected, up_to_date = _NO_NODES.copy(), _NO_NODES.copy(), 0, 0
-            for place, number in self._places.items():
-                selected += number * (index in place.candidates)
-                if place.taken_by == index:
-                    taken[place.standing] += number
-                elif place.taken_by is None and index in place.candidates:
-                    untaken[place.standing] += number
-                    up_to_date += number * (place.standing == StageStanding.DONE and place.candidates[-1] == index)
+            for (standing, candidates, taken_by), number in self._places.items():
+                if taken_by == index:
+                    taken[standing] += number
+                if index in candidates:
+                    selected += number
+                    if taken_by is None:
+                        untaken[standing] += number
+                        up_to_date += number * (candidates[-1] == index and standing == StageStanding.DONE)
             seats = None
             if stage.count is not None:
                 # A canary that is deleted later must not make room for a node of a stage that has not been reached.

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+
+from propcache.api import cached_property
 
 from gpuop.api.driver import UpgradePolicy
 from gpuop.base import names
@@ -98,7 +99,7 @@ class NodeSnapshot:
         """Whether a change of the node's pods or of its MIG layout has begun."""
         return names.CHANGE in self.node.annotations or bool(self.mig and self.mig.is_under_way)
 
-    @property
+    @cached_property
     def is_quarantined(self) -> bool:
         return self.repair is not None and self.repair.is_quarantined
 
@@ -113,11 +114,12 @@ class NodeSnapshot:
         may_be_the_cure = self.is_going_back or bool(suspect and self.target and suspect.digest != self.target.digest)
         return not (self.repair.phase in NEEDS_A_PERSON and (may_be_the_cure or self.is_requested))
 
-    @property
+    @cached_property
     def has_lost_its_record(self) -> bool:
         """Whether the node's record is unreadable, or missing although its label says that an upgrade had begun."""
-        has_begun = self.node.labels.get(names.UPGRADE_STATE) in _BEGUN
-        return self.record is None and bool(self.pool) and (has_begun or names.UPGRADE in self.node.annotations)
+        if self.record or not self.pool:
+            return False
+        return self.node.labels.get(names.UPGRADE_STATE) in _BEGUN or names.UPGRADE in self.node.annotations
 
     @property
     def is_under_way(self) -> bool:
@@ -180,7 +182,7 @@ class NodeSnapshot:
         is_taken = is_held(node) or self.has_other_work or self.is_left_to_its_repair
         return bool(self.is_skipped or not node.ready or self.obstacle or is_taken)
 
-    @property
+    @cached_property
     def pool(self) -> str:
         return self.node.labels.get(names.DRIVER_POOL, "")
 
@@ -192,7 +194,7 @@ class NodeSnapshot:
     @property
     def barred_driver(self) -> Pod | None:
         """A driver pod that cannot be scheduled, because the node does not have its permit."""
-        return next((pod for pod in self.pods if self._bars(pod) and pod.pool == self.pool and not pod.is_ending), None)
+        return next((pod for pod in self.pods if pod.pool == self.pool and self._bars(pod) and not pod.is_ending), None)
 
     def _bars(self, pod: Pod) -> bool:
         return bool(pod.permit) and pod.permit not in self.node.labels
@@ -218,11 +220,12 @@ class NodeSnapshot:
 
         The driver manager restarts them only if it finds the old kernel module still loaded.
         """
-        driver = self.driver
+        if not (driver := self.driver):
+            return []
         return [
             pod
             for pod in self.pods
-            if driver and 0 < pod.running_since < driver.accepted and pod.created <= driver.created
+            if 0 < pod.running_since < driver.accepted and pod.created <= driver.created
             if pod.operand not in _WITHOUT_THE_DRIVERS_FILES and not pod.is_ending
         ]
 
@@ -235,14 +238,19 @@ class NodeSnapshot:
         return self.operands_of_an_older_driver if self.driver and self.driver.state == PodState.READY else []
 
     def of_operand(self, operand: str) -> list[Pod]:
-        alike = (operand, names.DRA_COUNTERPARTS.get(operand))
-        pods = [pod for pod in self.pods if pod.operand in alike and not pod.is_ending]
-        return [pod for pod in pods if operand in (pod.operand, pod.role)] if alike[1] else pods
+        counterpart = names.DRA_COUNTERPARTS.get(operand)
+        return [
+            pod
+            for pod in self.pods
+            if (pod.operand == operand or (pod.operand == counterpart and pod.role == operand)) and not pod.is_ending
+        ]
 
     @cached_property
     def pull(self) -> Pod | None:
-        pods = self.of_operand(names.IMAGE_PULL)
-        return next((pod for pod in pods if self.target and pod.template == self.target.template), None)
+        for pod in self.of_operand(names.IMAGE_PULL):
+            if self.target and pod.template == self.target.template:
+                return pod
+        return None
 
     @property
     def is_pulled(self) -> bool:
@@ -255,7 +263,7 @@ class NodeSnapshot:
             pull and not self.is_pulled and (pull.state in _CANNOT_PULL or self.now > pull.created + PULL_SECONDS)
         )
 
-    @property
+    @cached_property
     def is_outdated(self) -> bool:
         """Whether the node runs another driver than its target, or would once its pod is back.
 

@@ -189,7 +189,7 @@ class TurnAllocator:
 
         They keep their cordons if the limits allow, so that no new job takes the place of one that ends.
         """
-        for keeps_cordon in (True, False):
+        for keeps_cordon in (True, False) if self._waiting else ():
             limits, slots, seats, chosen = [replace(each) for each in self._left], self._slots, self._seats, set[str]()
             for name, nodes in self._waiting:
                 with_a_turn = self._queue.active.get(name, set())

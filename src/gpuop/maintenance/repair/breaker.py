@@ -56,7 +56,7 @@ class RepairBreaker:
     def held_back(self, nodes: int, does_repair: bool) -> set[str]:
         """Returns the nodes that may begin no quarantine and no repair, in a cluster of so many GPU nodes."""
         most, held = count_of(MOST_TOGETHER, max(nodes, 1)), set[str]()
-        for run in self._runs(most):
+        for run in self._runs(most) if len(self._faulted) > most else ():
             # A few nodes that are beyond repair must not keep the others from theirs.
             others = [each for each in run if not each.needs_a_person]
             in_line = others if does_repair and len(run) - len(others) <= most else run

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Self
 
 from gpuop.api.driver import UpgradePolicy
+from gpuop.base.immutable import immutable, replace
 from gpuop.base.label_selectors import selects
 from gpuop.base.names import Manifest
 from gpuop.commands.plan.diff.plan import Eviction, Obstacle
@@ -14,7 +14,7 @@ from gpuop.observed.pdb import PodDisruptionBudget
 from gpuop.observed.workload_pod import WorkloadPod, workload_of
 
 
-@dataclass(frozen=True, slots=True)
+@immutable()
 class AffectedPod:
     """A user's pod on a node to drain, with the workload that it belongs to and the state that budgets go by."""
 

@@ -53,10 +53,14 @@ def _runs_on(daemonset: Manifest, node: Node, is_there: bool) -> bool:
     return (
         pod.get("nodeSelector", {}).items() <= node.labels.items()
         and ("affinity" not in pod or admits(pod["affinity"], node.name, node.labels.get))
-        and all(
-            (is_there and taint.effect != "NoExecute") or is_tolerated(taint, pod.get("tolerations", ()))
-            for taint in node.taints
-        )
+        and (not node.taints or _tolerates(pod, node, is_there))
+    )
+
+
+def _tolerates(pod: Manifest, node: Node, is_there: bool) -> bool:
+    return all(
+        (is_there and taint.effect != "NoExecute") or is_tolerated(taint, pod.get("tolerations", ()))
+        for taint in node.taints
     )
 
 
@@ -88,6 +92,7 @@ class PodForecast:
     ) -> None:
         """`before` and `after` are the DaemonSets. `changes` are the user's and the operator's."""
         self._before, self._after, self._forecast, self._context = before, after, forecast, context
+        self._operands = [(name, _operand(each), each) for name, each in after.items()]
         self._edited = {(e.name, field.path) for e in changes if e.kind == "ConfigMap" for field in e.fields}
         self._upgraded = {name for wave in forecast.waves for name in wave} - forecast.drained_for.keys()
         self._waiting = {(each.node, operand) for each in forecast.waiting for operand in each.operands}
@@ -128,7 +133,7 @@ class PodForecast:
         by_age = sorted(pods, key=attrgetter("created", "name"))
         running = {pod.operand: pod for pod in by_age if pod.daemonset in self._before and not pod.is_ending}
         present = {pod.daemonset for pod in running.values()}
-        gets = {_operand(each): name for name, each in self._after.items() if _runs_on(each, after, name in present)}
+        gets = {operand: name for name, operand, each in self._operands if _runs_on(each, after, name in present)}
         holders = _holding_the_drivers_files(after, pods) if after.name in self._forecast.new_drivers else ()
         for operand in running.keys() | gets.keys():
             pod, name = running.get(operand), gets.get(operand)
