@@ -26,10 +26,13 @@ async def burst(rig, operator, count):
         problems = (await rig.client.get(POLICIES, "bench"))["status"].get("problems", ())
         return sum(each.get("nodeCount", 0) for each in problems if each["reason"] in _REASONS) >= len(faulty)
 
+    async def has_every_incident():
+        return await rig.client.count(INCIDENTS) == len(faulty)
+
     await operator.until(is_in_status, every=0.25)
     in_status = time.time() - began
+    await operator.until(has_every_incident, every=1)
     await operator.until_idle()
-    assert await rig.client.count(INCIDENTS) == len(faulty)
     detections = {each["metadata"]["name"] for each in await rig.client.list_all(EVENTS, **events)}
     assert len(detections) == len(faulty)
     writes = trail.writes()

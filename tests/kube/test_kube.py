@@ -25,6 +25,26 @@ async def until(condition):
             await asyncio.sleep(0.02)
 
 
+class Observed(Client):
+    """A real client that notes how its lists went."""
+
+    def __init__(self, kubeconfig):
+        super().__init__("test", kubeconfig)
+        self.scans, self.most_scans_at_once, self.has_seen_a_timeout = 0, 0, False
+
+    async def list_all(self, *arguments, **selectors):
+        is_scan = "resourceVersion" not in selectors
+        self.scans += is_scan
+        self.most_scans_at_once = max(self.most_scans_at_once, self.scans)
+        try:
+            return await super().list_all(*arguments, **selectors)
+        except ApiError as error:
+            self.has_seen_a_timeout |= error.status == 504
+            raise
+        finally:
+            self.scans -= is_scan
+
+
 class Expiring(Client):
     """A real client whose first watch is held back, and then turns out to have expired."""
 
@@ -146,7 +166,7 @@ def test_a_few_of_many_are_listed_as_they_are_now_and_from_memory_while_others_c
         return float(re.search(r'storage_list_fetched_objects_total\{.*"podtemplates"\} (\S+)', metrics)[1])
 
     async def scenario():
-        async with Client("test", cluster.layout.kubeconfig) as client:
+        async with Observed(cluster.layout.kubeconfig) as client:
 
             def put(name, kind):
                 metadata = {"name": name, "namespace": cluster.namespace, "labels": {"kind": kind}}
@@ -162,11 +182,15 @@ def test_a_few_of_many_are_listed_as_they_are_now_and_from_memory_while_others_c
             await put("first", "few")
             # Changing another kind raises the resourceVersion without reaching the watch cache of PodTemplates.
             await client.create(CONFIG_MAPS, {"metadata": {"name": "other", "namespace": cluster.namespace}})
-            assert await few() == ["first"]
+            assert await asyncio.gather(few(), few(), few()) == [["first"]] * 3
+            assert client.most_scans_at_once <= 1
 
             monkeypatch.setattr("gpuop.kube.client._SECONDS_TO_SCAN_ONE", 1)
             await put("second", "few")
+            await client.create(CONFIG_MAPS, {"metadata": {"name": "another", "namespace": cluster.namespace}})
             before, listing = read_from_etcd(), asyncio.create_task(few())
+            # The server gives up on its cache long before a scan would be over, which is no reason to begin one.
+            await until(lambda: client.has_seen_a_timeout or listing.done())
             for number in itertools.takewhile(lambda _: not listing.done(), itertools.count()):
                 await put(f"more-{number}", "many")
             assert sorted(await listing) == ["first", "second"]

@@ -5,10 +5,9 @@ import ctypes
 import gc
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from functools import partial
 from http import HTTPStatus
-from typing import Any
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
@@ -23,6 +22,7 @@ from gpuop.kube.backoff import backoff
 from gpuop.kube.client import Client
 from gpuop.kube.errors import ApiError, Unreachable
 from gpuop.kube.lease import LeadershipLost, Lease
+from gpuop.kube.racing import first_result
 from gpuop.kube.resources import NAMESPACES
 from gpuop.logs import log
 from gpuop.observed.node import Node
@@ -51,7 +51,7 @@ async def run(settings: OperatorSettings) -> int:
     async with connect() as client, connect() as lease_client:
         lease = Lease(lease_client, settings.namespace, names.LEASE)
         try:
-            await _until_first_ends(stop.wait(), _collect_garbage(), _serve(client, lease, settings))
+            await first_result(stop.wait(), _collect_garbage(), _serve(client, lease, settings))
         except (ApiError, CannotListen, CannotStart, LeadershipLost) as error:
             log.error(str(error))
             return 1
@@ -81,12 +81,12 @@ async def _serve(client: Client, lease: Lease, settings: OperatorSettings) -> No
     await _retry_in_outage(lambda: _check_cluster(client, settings.namespace), settings)
     if not settings.leader_elect:
         await _retry_in_outage(lease.until_free, settings)
-        await _until_first_ends(lease.until_taken(), operate(client, cluster, settings, metrics))
+        await first_result(lease.until_taken(), operate(client, cluster, settings, metrics))
         return
     standing_by, client.may_write = True, lease.is_held
     await lease.acquire()
     standing_by = False
-    await _until_first_ends(lease.keep(), operate(client, cluster, settings, metrics))
+    await first_result(lease.keep(), operate(client, cluster, settings, metrics))
 
 
 async def _collect_garbage() -> None:
@@ -130,15 +130,3 @@ async def _check_cluster(client: Client, namespace: str) -> None:
         raise CannotStart("the ClusterPolicy CRD is missing; run: gpuop crds | kubectl apply -f -") from None
     if not await client.list_all(NAMESPACES, fieldSelector=f"metadata.name={namespace}"):
         raise CannotStart(f"namespace {namespace} does not exist; run: kubectl create namespace {namespace}")
-
-
-async def _until_first_ends(*work: Coroutine[Any, Any, object]) -> None:
-    tasks = [asyncio.create_task(each) for each in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        task.result()

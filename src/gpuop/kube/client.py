@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +13,7 @@ from gpuop.kube.connection import Connection
 from gpuop.kube.decoding import WHOLE, Decoder
 from gpuop.kube.decoding import Object as Object
 from gpuop.kube.errors import ApiError, Unreachable, error_from_status, tolerating
+from gpuop.kube.racing import first_result
 from gpuop.kube.resources import PODS, Resource
 
 FROM_MEMORY = {"resourceVersion": "0"}
@@ -23,7 +24,8 @@ Any other list may make etcd read every object, even if a selector picks only a 
 _JSON = {"Accept": "application/json"}
 _NAMES = Decoder({})
 _PAGE = 100
-_CHEAP_TO_SCAN, _SECONDS_TO_SCAN_ONE = 500, 0.001
+_CHEAP_TO_SCAN, _SECONDS_TO_SCAN_ONE = 500, 0.0005
+_ASK_AGAIN_SECONDS = 0.5
 
 
 class Client:
@@ -43,6 +45,7 @@ class Client:
         self._connection = Connection(kubeconfig, context, lambda: self.may_write(), retries_throttled)
         self.context_namespace = self._connection.namespace
         self._manager = {"fieldManager": field_manager}
+        self._scanning = asyncio.Lock()
         self.may_write: Callable[[], bool] = lambda: True
         """Called just before each write, so that a process that has lost the leadership sends no more writes."""
 
@@ -101,15 +104,27 @@ class Client:
 
         For such a list, a server before 1.31 or over an old etcd reads every object from etcd. The server's watch
         cache has an index, but is known to be current only after the next change of this kind. So we wait for the
-        watch cache about as long as etcd would take, and then ask etcd.
+        watch cache about as long as etcd would take, and then ask etcd too. Only one list at a time asks etcd, because
+        several such scans together stall the whole API server, and none of them ends in time.
         """
         count, version = await self._extent(resource, namespace)
-        if count > _CHEAP_TO_SCAN:
-            from_memory = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan", "limit": "0"}
-            with suppress(TimeoutError), tolerating(504):
-                async with asyncio.timeout(count * _SECONDS_TO_SCAN_ONE):
-                    return await self.list_all(resource, namespace, **selectors, **from_memory)
-        return await self.list_all(resource, namespace, **selectors)
+        if count <= _CHEAP_TO_SCAN:
+            return await self.list_all(resource, namespace, **selectors)
+
+        async def from_memory() -> list[Object]:
+            as_current = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan", "limit": "0"}
+            while True:
+                # The server waits 3 s for its cache, and then answers 504.
+                with tolerating(504):
+                    return await self.list_all(resource, namespace, **selectors, **as_current)
+                await asyncio.sleep(_ASK_AGAIN_SECONDS)
+
+        async def from_etcd() -> list[Object]:
+            await asyncio.sleep(count * _SECONDS_TO_SCAN_ONE)
+            async with self._scanning:
+                return await self.list_all(resource, namespace, **selectors)
+
+        return await first_result(from_memory(), from_etcd())
 
     async def count(self, resource: Resource, namespace: str = "") -> int:
         return (await self._extent(resource, namespace))[0]
