@@ -1,19 +1,36 @@
 """Measures how soon the operator reports a burst of GPU faults. The nodes' health agents are simulated."""
 
 import asyncio
+import itertools
 import time
 
 from bench.scale import fixtures
 from gpuop.controller.kinds import INCIDENTS, POLICIES
-from gpuop.kube.resources import EVENTS, NODES
+from gpuop.kube.resources import EVENTS, NODES, PODS
 from gpuop.observed.repair_record import StepName
 
 _REASONS = ("GpuFault", "Repairing", "RepairWaiting")
 _SHARE = 25
 """One node in so many faults."""
+_POD_CHANGE_SECONDS = 0.2
 
 
 async def burst(rig, operator, count):
+    """Some pod keeps changing, as in any large cluster. Without that the repairs would wait, and cost nothing."""
+    changing = asyncio.create_task(_keep_changing_a_pod(rig))
+    try:
+        return await _burst(rig, operator, count)
+    finally:
+        changing.cancel()
+
+
+async def _keep_changing_a_pod(rig):
+    for number in itertools.count():
+        await rig.client.patch(PODS, "web-0", {"metadata": {"annotations": {"changes": str(number)}}}, "default")
+        await asyncio.sleep(_POD_CHANGE_SECONDS)
+
+
+async def _burst(rig, operator, count):
     """Each time runs from the first agent's write, so it includes the time that the API server takes for them all."""
     await operator.until_idle()
     faulty = [f"gpu-{number:05}" for number in range(0, count, _SHARE)]

@@ -31,9 +31,11 @@ class Observed(Client):
     def __init__(self, kubeconfig):
         super().__init__("test", kubeconfig)
         self.scans, self.most_scans_at_once, self.has_seen_a_timeout = 0, 0, False
+        self.version_asked_for = 0
 
     async def list_all(self, *arguments, **selectors):
         is_scan = "resourceVersion" not in selectors
+        self.version_asked_for = int(selectors.get("resourceVersion", self.version_asked_for))
         self.scans += is_scan
         self.most_scans_at_once = max(self.most_scans_at_once, self.scans)
         try:
@@ -187,13 +189,14 @@ def test_a_few_of_many_are_listed_as_they_are_now_and_from_memory_while_others_c
 
             monkeypatch.setattr("gpuop.kube.client._SECONDS_TO_SCAN_ONE", 1)
             await put("second", "few")
-            await client.create(CONFIG_MAPS, {"metadata": {"name": "another", "namespace": cluster.namespace}})
+            last = await client.create(CONFIG_MAPS, {"metadata": {"name": "last", "namespace": cluster.namespace}})
             before, listing = read_from_etcd(), asyncio.create_task(few())
             # The server gives up on its cache long before a scan would be over, which is no reason to begin one.
             await until(lambda: client.has_seen_a_timeout or listing.done())
             for number in itertools.takewhile(lambda _: not listing.done(), itertools.count()):
                 await put(f"more-{number}", "many")
             assert sorted(await listing) == ["first", "second"]
+            assert client.version_asked_for >= int(last["metadata"]["resourceVersion"])
             assert read_from_etcd() - before < 40
 
     monkeypatch.setattr("gpuop.kube.client._CHEAP_TO_SCAN", 0)

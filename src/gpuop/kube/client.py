@@ -25,7 +25,7 @@ _JSON = {"Accept": "application/json"}
 _NAMES = Decoder({})
 _PAGE = 100
 _CHEAP_TO_SCAN, _SECONDS_TO_SCAN_ONE = 500, 0.0005
-_ASK_AGAIN_SECONDS = 0.5
+_ASK_AGAIN_SECONDS, _RECOUNT_SECONDS = 0.5, 60.0
 
 
 class Client:
@@ -46,6 +46,7 @@ class Client:
         self.context_namespace = self._connection.namespace
         self._manager = {"fieldManager": field_manager}
         self._scanning = asyncio.Lock()
+        self._counts: dict[tuple[Resource, str], tuple[int, float]] = {}
         self.may_write: Callable[[], bool] = lambda: True
         """Called just before each write, so that a process that has lost the leadership sends no more writes."""
 
@@ -107,9 +108,10 @@ class Client:
         watch cache about as long as etcd would take, and then ask etcd too. Only one list at a time asks etcd, because
         several such scans together stall the whole API server, and none of them ends in time.
         """
-        count, version = await self._extent(resource, namespace)
+        count = await self._recent_count(resource, namespace)
         if count <= _CHEAP_TO_SCAN:
             return await self.list_all(resource, namespace, **selectors)
+        version = await self._current_version(resource, namespace)
 
         async def from_memory() -> list[Object]:
             as_current = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan", "limit": "0"}
@@ -127,16 +129,24 @@ class Client:
         return await first_result(from_memory(), from_etcd())
 
     async def count(self, resource: Resource, namespace: str = "") -> int:
-        return (await self._extent(resource, namespace))[0]
-
-    async def _extent(self, resource: Resource, namespace: str) -> tuple[int, str]:
-        """Returns the number of objects and the list's resourceVersion.
-
-        It takes no selector, because the server reports `remainingItemCount` only for a list without one.
-        """
+        """It takes no selector, because the server reports `remainingItemCount` only for a list without one."""
         page = await self._read(resource.path(namespace), {"limit": "1"}, _NAMES.page)
-        metadata = page.get("metadata", {})
-        return len(page.get("items") or ()) + metadata.get("remainingItemCount", 0), metadata.get("resourceVersion", "")
+        return len(page.get("items") or ()) + int(page.get("metadata", {}).get("remainingItemCount", 0))
+
+    async def _recent_count(self, resource: Resource, namespace: str) -> int:
+        """A large count is kept for a while, because etcd visits every key to make it."""
+        count, counted_at = self._counts.get((resource, namespace), (0, 0.0))
+        if count <= _CHEAP_TO_SCAN or time.monotonic() > counted_at + _RECOUNT_SECONDS:
+            count = await self.count(resource, namespace)
+            self._counts[resource, namespace] = count, time.monotonic()
+        return count
+
+    async def _current_version(self, resource: Resource, namespace: str) -> str:
+        """Returns the resourceVersion of a current list. One for a single name in one namespace reads a single key."""
+        page = await self._read(
+            resource.path(namespace or "default"), {"fieldSelector": "metadata.name=any"}, _NAMES.page
+        )
+        return str(_completed(page, resource)["metadata"]["resourceVersion"])
 
     async def list_served(self, resource: Resource, namespace: str = "", **selectors: str) -> list[Object]:
         """Lists like `list_all`, but returns an empty list for a kind that the cluster does not serve."""

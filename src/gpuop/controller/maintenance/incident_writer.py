@@ -34,7 +34,8 @@ class IncidentWriter:
     ) -> None:
         self._client, self._cluster, self._history = client, cluster, cluster.history
         self._on_step, self._on_closed = on_step, on_closed
-        self.queue = WorkQueue[str]("store GPU incidents", self._store, workers=4)
+        # A new incident takes three requests with its events, and has to keep up with eight quarantines at a time.
+        self.queue = WorkQueue[str]("store GPU incidents", self._store, workers=24)
         self._refusal: Problem | None = None
 
     def problems(self) -> Iterable[Problem]:
