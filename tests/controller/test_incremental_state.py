@@ -171,7 +171,7 @@ class History:
             for key, value in source.items.items():
                 copy.pretend(key, value)
         state = DesiredState(cluster, NAMESPACE, {})
-        with patch.object(LabelRules, "treats_alike_nodes_alike", False):
+        with patch.object(LabelRules, "read_name_or_pods", True):
             state.refresh(cluster.take_changes())
             return summary(state, cluster)
 

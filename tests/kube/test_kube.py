@@ -188,6 +188,7 @@ def test_a_few_of_many_are_listed_as_they_are_now_and_from_memory_while_others_c
             assert client.most_scans_at_once <= 1
 
             monkeypatch.setattr("gpuop.kube.client._SECONDS_TO_SCAN_ONE", 1)
+            monkeypatch.setattr("gpuop.kube.client._LONGEST_WAIT_FOR_MEMORY", 60)
             await put("second", "few")
             last = await client.create(CONFIG_MAPS, {"metadata": {"name": "last", "namespace": cluster.namespace}})
             before, listing = read_from_etcd(), asyncio.create_task(few())

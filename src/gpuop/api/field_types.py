@@ -118,7 +118,6 @@ _LONGEST_DURATION = 100 * _UNIT_SECONDS["y"]
 
 
 @lru_cache(maxsize=64)
-@lru_cache(maxsize=64)
 def seconds_in(duration: str) -> float:
     """Reads a `Duration`. One of more than a century counts as a century, so that its end is still a date."""
     parts = re.findall(r"([0-9]+)(ms|[ywdhms])", duration)

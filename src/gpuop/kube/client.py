@@ -25,6 +25,8 @@ _JSON = {"Accept": "application/json"}
 _NAMES = Decoder({})
 _PAGE = 100
 _CHEAP_TO_SCAN, _SECONDS_TO_SCAN_ONE = 500, 0.0005
+_LONGEST_WAIT_FOR_MEMORY = 10.0
+"""The etcd of many installers, such as kubeadm, brings the watch cache up to date every 5 s."""
 _ASK_AGAIN_SECONDS, _RECOUNT_SECONDS = 0.5, 60.0
 
 
@@ -122,14 +124,14 @@ class Client:
                 await asyncio.sleep(_ASK_AGAIN_SECONDS)
 
         async def from_etcd() -> list[Object]:
-            await asyncio.sleep(count * _SECONDS_TO_SCAN_ONE)
+            await asyncio.sleep(min(count * _SECONDS_TO_SCAN_ONE, _LONGEST_WAIT_FOR_MEMORY))
             async with self._scanning:
                 return await self.list_all(resource, namespace, **selectors)
 
         return await first_result(from_memory(), from_etcd())
 
     async def count(self, resource: Resource, namespace: str = "") -> int:
-        """It takes no selector, because the server reports `remainingItemCount` only for a list without one."""
+        """Counts the objects. There is no selector, because the server reports `remainingItemCount` only without."""
         page = await self._read(resource.path(namespace), {"limit": "1"}, _NAMES.page)
         return len(page.get("items") or ()) + int(page.get("metadata", {}).get("remainingItemCount", 0))
 
@@ -142,9 +144,9 @@ class Client:
         return count
 
     async def _current_version(self, resource: Resource, namespace: str) -> str:
-        """Returns the resourceVersion of a current list. One for a single name in one namespace reads a single key."""
+        """Returns the resourceVersion of a current list. For one name, which need not exist, etcd reads one key."""
         page = await self._read(
-            resource.path(namespace or "default"), {"fieldSelector": "metadata.name=any"}, _NAMES.page
+            resource.path(namespace or "default"), {"fieldSelector": "metadata.name=none"}, _NAMES.page
         )
         return str(_completed(page, resource)["metadata"]["resourceVersion"])
 

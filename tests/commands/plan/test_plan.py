@@ -376,6 +376,26 @@ def test_what_would_block_does_and_a_narrow_role_is_told_what_it_cannot_see(clus
     assert evicted == {each["pod"] for each in drained["cost"]["evictions"]} and len(evicted) == 4
 
 
+def test_a_large_plan_reads_the_claims_of_only_the_nodes_that_it_concerns(cluster, monkeypatch):
+    def claim_on(name):
+        claims = [{"name": "device", "resourceClaimName": "any"}]
+        job(cluster, f"on-{name}", on=name, main={}, resourceClaims=claims)
+
+    def unseen():
+        change = policy({"driver": {"version": "2", "upgradePolicy": {"autoUpgrade": True}}})
+        return plan_of(cluster, change, kubeconfig=reader)["unseen"]
+
+    cluster.need("ResourceClaim")
+    cluster.create(node("cpu", gpu=False))
+    cluster.install({"driver": {"version": "1", "upgradePolicy": {"autoUpgrade": True}}})
+    reader = reader_flag(cluster, ("resourceclaims",)).partition("=")[2]
+    monkeypatch.setattr("gpuop.commands.plan.affected_pods._FEW_NODES", 0)
+    claim_on("cpu")
+    assert unseen() == []
+    claim_on("gpu-0")
+    assert unseen() == ["resourceclaims"]
+
+
 def test_the_gate_waits_and_drains_as_the_plan_said(cluster):
     def waits(plan):
         return [(e["action"], e["operands"], e["node"], e["pods"]) for e in plan["cost"]["waiting"]]

@@ -59,20 +59,34 @@ class AffectedPods:
         self.by_node = defaultdict[str, list[AffectedPod]](list)
         self.unseen: set[str] = set()
         self.lister = _ReadersLister(client, namespace, cluster, self.unseen)
-        self._loaded: set[str] = set()
+        self._listed: set[str] = set()
+        self._unloaded = defaultdict[str, list[AffectedPod | Object]](list)
+        """The pods that have been listed ahead. One with a claim is not read yet, since that takes more requests."""
 
     async def load(self, nodes: Collection[str], spec: PolicySpec) -> None:
-        nodes = set(nodes) - self._loaded
-        self._loaded |= nodes
+        """Adds the nodes' pods to `by_node`."""
+        await self.list_ahead(nodes, spec)
+        for name in sorted(self._unloaded.keys() & nodes):
+            listed = self._unloaded.pop(name)
+            read = [each if isinstance(each, AffectedPod) else await self._read(each, spec) for each in listed]
+            # An older API server lists from its cache in no order, and the same change must give the same plan.
+            if pods := sorted(filter(None, read), key=lambda each: str(each.workload_pod)):
+                self.by_node[name] = pods
+
+    async def list_ahead(self, nodes: Collection[str], spec: PolicySpec) -> None:
+        """Lists the pods of nodes that may be loaded later."""
+        nodes = set(nodes) - self._listed
+        self._listed |= nodes
         for namespace, selectors in _lists(nodes, self._namespace):
             with _noting_refusal_of(PODS, self.unseen):
                 async for page in self._client.pages(PODS, namespace, _DECODER, **selectors, **FROM_MEMORY):
                     for pod in (each for each in page["items"] if each["spec"].get("nodeName") in nodes):
-                        if workload_pod := await self.lister.read(pod, spec):
-                            self.by_node[pod["spec"]["nodeName"]].append(AffectedPod.of(workload_pod, pod))
-        # An older API server lists from its cache in no order, and the same change must give the same plan.
-        for name in nodes & self.by_node.keys():
-            self.by_node[name].sort(key=lambda each: str(each.workload_pod))
+                        if kept := pod if claim_names(pod) else await self._read(pod, spec):
+                            self._unloaded[pod["spec"]["nodeName"]].append(kept)
+
+    async def _read(self, pod: Object, spec: PolicySpec) -> AffectedPod | None:
+        workload_pod = await self.lister.read(pod, spec)
+        return AffectedPod.of(workload_pod, pod) if workload_pod else None
 
     async def budgets(self) -> list[PodDisruptionBudget]:
         with _noting_refusal_of(DISRUPTION_BUDGETS, self.unseen):

@@ -167,9 +167,11 @@ class Planner:
             if (found := tracker.track(name)) and gate.is_concerned(found := replace(found, repair=None)):
                 snapshots[name] = found
             if are_many(snapshots):
-                listing = listing or asyncio.create_task(self._affected_pods.load(nodes, spec))
+                listing = listing or asyncio.create_task(self._affected_pods.list_ahead(nodes, spec))
                 await asyncio.sleep(0)
-        await (listing or self._affected_pods.load(snapshots, spec))
+        if listing:
+            await listing
+        await self._affected_pods.load(snapshots, spec)
         return snapshots
 
     async def _hazards(

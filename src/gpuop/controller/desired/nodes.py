@@ -38,9 +38,9 @@ class DesiredNodes:
             return replace(desired, lifted_taint=taint)
         return desired
 
-    def goes_by_its_kind(self, name: str) -> bool:
-        """Whether the node's desired state is that of every alike node, whatever pods it has."""
-        return not (self._cluster.foreign_drivers.get(name) or self.startup_taint_on(name))
+    def reads_pods_of(self, name: str) -> bool:
+        """Whether `of` goes by the node's pods. If not, its result is that of an alike node without a name."""
+        return bool(self._cluster.foreign_drivers.get(name) or self.startup_taint_on(name))
 
     def startup_taint_on(self, name: str) -> str | None:
         """Returns the key of the policy's startup taint, if the node still has that taint."""

@@ -160,6 +160,7 @@ class ObjectRenderer:
             each.pool: permit_of(live.get(each.name) or self.desired.objects[ObjectKey(DAEMON_SETS.kind, each.name)])
             for each in drivers
         }
+        # Equal rules stay the same object, because the results that alike nodes share are dropped for another.
         if (rules := LabelRules(self.daemonsets, unprotected, permits)) != self.label_rules:
             self.label_rules = rules
         self._still_needed = {(name, *needed_by(live[name])) for name in labels}

@@ -41,7 +41,7 @@ class Readiness:
         self._starting: dict[str, tuple[float, Problem | None]] = {}
         """For each node whose new plugin offers nothing yet: when that becomes a fault, and the gate's problem."""
         self._before_any_pod = NodeKindCache(
-            lambda node: assess(_unreported(node), nodes.of(node), objects.daemonsets, ())
+            lambda node: assess(_unreported(node), nodes.of(node), objects.label_rules.daemonsets, ())
         )
 
     def pods_on_held_nodes(self, daemonset: str) -> int:
@@ -124,8 +124,8 @@ class Readiness:
     def _is_judged_by_its_kind(self, node: Node, desired: DesiredNode) -> bool:
         """In a new cluster, thousands of alike nodes wait for their first pod."""
         report = health_report(node)
-        is_alike = self._objects.label_rules.treats_alike_nodes_alike and self._nodes.goes_by_its_kind(node.name)
-        return is_alike and not (desired.revisit_at or (report and report.warnings))
+        is_special = self._objects.label_rules.read_name_or_pods or self._nodes.reads_pods_of(node.name)
+        return not (is_special or desired.revisit_at or (report and report.warnings))
 
 
 def _unreported(node: Node) -> Node:

@@ -35,9 +35,9 @@ class LabelRules:
     """Maps a driver pool to the permit that its DaemonSet's pods need, if they need one."""
 
     @cached_property
-    def treats_alike_nodes_alike(self) -> bool:
-        """False if `split` may go by a node's pods, or by its name, which an affinity can select."""
-        return not (self.unprotected or any("nodeAffinity" in each.affinity for each in self.daemonsets))
+    def read_name_or_pods(self) -> bool:
+        """Whether `split` may go by a node's pods, or by its name, which an affinity can select."""
+        return bool(self.unprotected or any("nodeAffinity" in each.affinity for each in self.daemonsets))
 
     @cached_property
     def _by_label(self) -> dict[str, list[OperandDaemonSet]]:
