@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.measure import status_mib
 from gpuop.base import names
 from gpuop.sandbox.admin import wait_for
 from gpuop.sandbox.lifecycle import sandbox
@@ -34,14 +35,14 @@ class Measure:
     metric: str
     allowance: float
     """The growth that still counts as flat."""
-    unit: int = 1
 
     def of(self, metrics):
-        return metrics[self.metric] / self.unit
+        return metrics[self.metric]
 
 
 MEASURES = [
-    Measure("resident KiB", "process_resident_memory_bytes", 1024, unit=1024),
+    # The kernel may drop idle pages of files at any time, which would hide growth in the whole resident size.
+    Measure("anonymous KiB", "RssAnon", 1024),
     # The blocks go up and down by some 1,500 between rests. One block leaked for each node would add 8,000.
     Measure("heap blocks", "gpu_operator_heap_blocks", 3000),
     Measure("tasks", "gpu_operator_tasks", 0),
@@ -111,10 +112,13 @@ class Soak:
 
     def _sample(self, phase, seconds):
         """Returns the lowest sample of each measure, since idle connections and garbage go away only gradually."""
-        samples = [time.sleep(1) or self._operator.metrics() for _ in range(seconds)]
+        samples = [time.sleep(1) or self._metrics() for _ in range(seconds)]
         lowest = [min(map(each.of, samples)) for each in MEASURES]
         print_row(phase, *(f"{value:.0f}" for value in (time.monotonic() - self._began, self._nodes, *lowest)))
         return lowest
+
+    def _metrics(self):
+        return self._operator.metrics() | {"RssAnon": 1024 * status_mib(self._operator.process.pid, "RssAnon")}
 
 
 def print_row(*cells):
