@@ -81,7 +81,7 @@ def as_gpu_users(pods: Sequence[WorkloadPod], disruptions: Sequence[Disruption])
 
 
 def disruptions_on(snapshot: MaintenanceSnapshot) -> Iterator[Disruption]:
-    """Yields those that are due. One whose successor has not been written yet is not."""
+    """Yields those that are due. An update is not, until its DaemonSet has been written."""
     pods = snapshot.upgrade.pods
     for key, value in snapshot.deferred.items():
         stops = tuple(pod for pod in pods if PROTECTED_BY_LABEL.get(pod.operand) == key and _is_running(pod))

@@ -8,6 +8,7 @@ from gpuop.operands.context import Parts, RenderContext
 from gpuop.operands.daemonsets import DaemonSet
 from gpuop.operands.mounts import BIDIRECTIONAL
 
+NAME = "nvidia-device-plugin-mps-control-daemon"
 # The daemon is started by its full path, because the config-manager compares that path with argv[0].
 _PROGRAM = "/usr/bin/mps-control-daemon"
 
@@ -43,7 +44,7 @@ def build(context: RenderContext) -> Parts:
         ],
     )
     daemonset = DaemonSet(
-        app="nvidia-device-plugin-mps-control-daemon",
+        app=NAME,
         deploy_key="device-plugin",
         node_selector={names.MPS_CAPABLE: "true"},
         account=device_plugin.ACCOUNT,

@@ -125,6 +125,11 @@ def _covers(owned: Manifest, wanted: Any, *, top: bool = True) -> bool:
     return True
 
 
+def is_observed(daemonset: Manifest) -> bool:
+    """Until its controller has seen an update, a DaemonSet's status and its new pods go by the old template."""
+    return bool(daemonset.get("status", {}).get("observedGeneration", 0) >= daemonset["metadata"].get("generation", 0))
+
+
 def absorbed_managers(live: Manifest) -> list[Manifest]:
     """Returns `managedFields` with every other writer's fields made ours, so that our next apply drops them."""
     entries = live["metadata"].get("managedFields", ())

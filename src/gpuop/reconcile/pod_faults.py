@@ -9,6 +9,7 @@ from gpuop.base.problems import Problem
 from gpuop.observed.node import Node
 from gpuop.observed.operand_pod import Pod, PodState
 from gpuop.operands.registry import PROTECTED_BY_LABEL
+from gpuop.reconcile.drift import is_observed
 from gpuop.reconcile.expected_pods import ExpectedPod, OperandDaemonSet, nvidia_driver_of, untolerated
 
 # These rank a node's faults. A broken pod is reported before one that only waits or is only outdated.
@@ -119,8 +120,7 @@ def rollout_problem(daemonset: OperandDaemonSet, live: Manifest | None, held: in
     if live is None or daemonset.operand in PROTECTED_BY_LABEL or daemonset.withheld:
         return None
     status = live.get("status", {})
-    observed = status.get("observedGeneration", 0) >= live["metadata"]["generation"]
-    if observed and status.get("updatedNumberScheduled", 0) + held >= status.get("currentNumberScheduled", 0):
+    if is_observed(live) and status.get("updatedNumberScheduled", 0) + held >= status.get("currentNumberScheduled", 0):
         return None
     return _rolling_out(daemonset)
 

@@ -180,7 +180,7 @@ def test_neither_uninstall_nor_a_careless_adopt_harms_what_is_still_nvidias(clus
     assert driver_uids(cluster) == drivers
 
 
-def test_an_adopted_mps_daemon_is_replaced_only_once_its_clients_have_gone(cluster):
+def run_nvidias_mps_daemon(cluster):
     cluster.create(nvidia_operator.gpu_node("gpu-0", **{names.MPS_CAPABLE: "true"}))
     sharing = "{version: v1, sharing: {mps: {resources: [{name: nvidia.com/gpu, replicas: 2}]}}}"
     cluster.create(config_map("sharing", {"mps": sharing}))
@@ -190,6 +190,10 @@ def test_an_adopted_mps_daemon_is_replaced_only_once_its_clients_have_gone(clust
         nvidia_operator.daemonset(owner, MPS, "device-plugin", "theirs", selector={names.MPS_CAPABLE: "true"})
     )
     nvidia_operator.run_operands(cluster)
+
+
+def test_an_adopted_mps_daemon_is_replaced_only_once_its_clients_have_gone(cluster):
+    run_nvidias_mps_daemon(cluster)
     start_job(cluster, "client")
     (theirs,) = cluster.pods(MPS)
     assert adopt(cluster, "--yes", "-n", cluster.namespace).returncode == 0
@@ -199,6 +203,24 @@ def test_an_adopted_mps_daemon_is_replaced_only_once_its_clients_have_gone(clust
     cluster.delete(cluster.get("Pod", "client"))
     cluster.wait_for_status(state="ready", ready=1, reasons=[])
     assert theirs["metadata"]["uid"] not in cluster.pod_uids()
+
+
+def test_mps_daemons_that_start_between_the_takeover_and_the_operator_are_replaced_too(cluster):
+    run_nvidias_mps_daemon(cluster)
+    assert adopt(cluster, "--yes", "-n", cluster.namespace).returncode == 0
+    (first,) = cluster.pods(MPS)
+    cluster.delete(first)
+    cluster.create(nvidia_operator.gpu_node("gpu-1", **{names.MPS_CAPABLE: "true"}))
+
+    def images():
+        later = [pod for pod in cluster.pods(MPS) if pod["metadata"]["uid"] != first["metadata"]["uid"]]
+        return [pod["spec"]["containers"][0]["image"] for pod in later]
+
+    wait_for(lambda: images() == ["theirs", "theirs"], "two more daemons from NVIDIA's template")
+    cluster.start_operator()
+    cluster.wait_for_status(state="ready", ready=2, reasons=[])
+    assert len(images()) == 2
+    assert "theirs" not in images()
 
 
 def test_the_way_back_to_nvidias_operator_restarts_no_driver(cluster):

@@ -17,8 +17,8 @@ from gpuop.controller.kinds import POLICIES
 from gpuop.inputs.helm_render import OWN_DEPLOYMENT
 from gpuop.kube.client import Client, Object
 from gpuop.kube.resources import DAEMON_SETS, DEPLOYMENTS, NODES, PODS, Resource
-from gpuop.operands import driver
-from gpuop.reconcile.drift import absorbed_managers
+from gpuop.operands import driver, mps
+from gpuop.reconcile.drift import absorbed_managers, is_observed
 from gpuop.reconcile.nvidia_operator import NVIDIAS_HASH, is_nvidias, is_our_operator
 
 _TIMEOUT_SECONDS = 300
@@ -97,6 +97,7 @@ class Adoption:
             partial(self._reclaim_pods, after=handover.after),
             self._orphan_pods,
             self._own_pods,
+            self._mark_mps_template,
             self._claim_mps_pods,
             self._hand_over_operands,
         ):
@@ -194,6 +195,23 @@ class Adoption:
                 yield AdoptionStep(
                     f"create {key}, which adopts those pods", partial(self._client.apply, DAEMON_SETS, wanted)
                 )
+
+    def _mark_mps_template(self, snapshot: AdoptionPreflight) -> Iterator[AdoptionStep]:
+        """Until gpuop's operator has rewritten NVIDIA's DaemonSet, that may start pods, which the operator must see."""
+
+        async def mark(name: str) -> None:
+            await self._client.patch(DAEMON_SETS, name, adopt_patches.OUTDATED_MPS_TEMPLATE, snapshot.namespace)
+
+            async def is_in_force() -> bool:
+                live = await self._client.get(DAEMON_SETS, name, snapshot.namespace)
+                return live is None or is_observed(live)
+
+            if not await holds_within(_TIMEOUT_SECONDS, is_in_force):
+                raise CannotAdopt(f"DaemonSet {name} is not being synced; see to that, and run this again")
+
+        for each in snapshot.daemonsets:
+            if is_nvidias(each) and (name := each["metadata"]["name"]) == mps.NAME:
+                yield AdoptionStep(f"have DaemonSet {name} mark its new pods as outdated", partial(mark, name))
 
     def _claim_mps_pods(self, snapshot: AdoptionPreflight) -> Iterator[AdoptionStep]:
         """Marks NVIDIA's MPS daemons as outdated pods of ours, so that each is replaced once its node is idle."""

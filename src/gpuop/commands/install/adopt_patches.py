@@ -18,6 +18,10 @@ _EXTRA_OBJECTS = re.compile(r"(?m)^# Source: (.*/)?gpu-operator/templates/extra-
 _KEPT_KINDS = ("ClusterPolicy", "NVIDIADriver", "CustomResourceDefinition", "Namespace", "Secret")
 _SHARED_NAME = "gpu-operator"
 OUTDATED_MPS_POD = {"labels": {names.OPERAND: "mps-control-daemon"}, "annotations": {names.TEMPLATE: "unknown"}}
+# A rolling update would restart the running daemons for the new template.
+OUTDATED_MPS_TEMPLATE = {
+    "spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": None}, "template": {"metadata": OUTDATED_MPS_POD}}
+}
 
 
 def unfinished_business(nodes: Iterable[Node], is_operator_running: bool) -> Iterator[str]:

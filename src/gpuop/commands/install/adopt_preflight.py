@@ -19,15 +19,13 @@ from gpuop.kube.client import Client, Object
 from gpuop.kube.resources import CONFIG_MAPS, DAEMON_SETS, PODS
 from gpuop.observed.config_map import ConfigMap
 from gpuop.observed.node import Node
-from gpuop.operands import driver
+from gpuop.operands import driver, mps
 from gpuop.operands.context import RenderContext
 from gpuop.operands.desired_objects import DesiredObjects, ObjectKey, build_objects
 from gpuop.reconcile.desired_node import DesiredNode
 from gpuop.reconcile.nvidia_operator import is_nvidias
 from gpuop.reconcile.pinned import pinned_by
 from gpuop.reconcile.unsupported import unsupported_problem
-
-_MPS_DAEMONS = "app=nvidia-device-plugin-mps-control-daemon"
 
 
 class CannotAdopt(Exception):
@@ -83,7 +81,7 @@ class AdoptionPreflight:
         pods = await client.list_all(PODS, namespace, labelSelector=names.DRIVER_SELECTOR)
         pinned = pinned_by((), _version_records(pods, render_inputs.desired_nodes))
         desired = build_objects(replace(render_inputs.context, pinned=pinned), render_inputs.policy)
-        mps_pods = await client.list_all(PODS, namespace, labelSelector=_MPS_DAEMONS)
+        mps_pods = await client.list_all(PODS, namespace, labelSelector=f"app={mps.NAME}")
         return cls(
             policy=render_inputs.policy,
             namespace=namespace,

@@ -17,7 +17,7 @@ from gpuop.maintenance.protection.deletion_guard import deletion_guard
 from gpuop.observed.permit import require_permit
 from gpuop.operands.desired_objects import DesiredObjects, ObjectKey, marked
 from gpuop.operands.registry import PROTECTED_BY_LABEL
-from gpuop.reconcile.drift import intent_of
+from gpuop.reconcile.drift import intent_of, is_observed
 
 NEVER_EVICTED = {"operator": "Exists", "effect": "NoExecute"}
 """It must come first in a pod's list, because the first toleration that matches a taint decides."""
@@ -42,14 +42,10 @@ def is_protected(daemonset: Manifest) -> bool:
 
 
 def is_written(live: Manifest, wanted: Manifest) -> bool:
-    """Whether a live DaemonSet makes the pods that `wanted` describes. An earlier release wrote the same intent.
-
-    Until its controller has seen the update, a deleted pod would come back from the old template.
-    """
+    """Whether a live DaemonSet makes the pods that `wanted` describes. An earlier release wrote the same intent."""
     found, ours = (each["spec"]["template"]["metadata"].get("annotations", {}) for each in (live, wanted))
     is_marked = all(found.get(key) == ours.get(key) for key in (names.PROTECTED, names.TEMPLATE))
-    is_observed = live.get("status", {}).get("observedGeneration", 0) >= live["metadata"].get("generation", 0)
-    return is_marked and is_observed and intent_of(live) == intent_of(wanted)
+    return is_marked and is_observed(live) and intent_of(live) == intent_of(wanted)
 
 
 def protected_objects(

@@ -7,6 +7,7 @@ from gpuop.base.names import Manifest
 from gpuop.maintenance.protection.daemonsets import place_label
 from gpuop.operands.desired_objects import ObjectKey
 from gpuop.operands.dra.controller import COMPUTE_DOMAIN_OBJECTS
+from gpuop.reconcile.drift import is_observed
 
 
 def needed_by(daemonset: Manifest) -> tuple[str | None, ...]:
@@ -23,11 +24,7 @@ def _may_serve_compute_domains(daemonset: Manifest) -> bool:
         return False
     has_older_pods = status.get("updatedNumberScheduled", 0) < status.get("currentNumberScheduled", 0)
     containers = {each["name"] for each in daemonset["spec"]["template"]["spec"]["containers"]}
-    return (
-        "compute-domains" in containers
-        or has_older_pods
-        or status.get("observedGeneration") != metadata.get("generation")
-    )
+    return "compute-domains" in containers or has_older_pods or not is_observed(daemonset)
 
 
 def is_still_needed(key: ObjectKey, daemonsets: Iterable[Manifest], labels_in_use: Set[str]) -> bool:
