@@ -107,8 +107,8 @@ class Client:
 
         For such a list, a server before 1.31 or over an old etcd reads every object from etcd. The server's watch
         cache has an index, but is known to be current only after the next change of this kind. So we wait for the
-        watch cache about as long as etcd would take, and then ask etcd too. Only one list at a time asks etcd, because
-        several such scans together stall the whole API server, and none of them ends in time.
+        watch cache about as long as etcd would take, but at most 10 s, and then ask etcd too. Only one list at a time
+        asks etcd, because several such scans together stall the whole API server, and none of them ends in time.
         """
         count = await self._recent_count(resource, namespace)
         if count <= _CHEAP_TO_SCAN:

@@ -53,7 +53,7 @@ class _Variant(Mapping[str, str]):
 
 
 def for_many_reads(mapping: Mapping[str, str]) -> Mapping[str, str]:
-    """Returns an equal mapping that is quick to read. A copy of a shared mapping costs about as much as three reads."""
+    """Returns an equal mapping that is quick to read. It may be a copy, which pays only over several reads."""
     return mapping.whole() if type(mapping) is _Variant else mapping
 
 

@@ -34,9 +34,6 @@ def config_problems(
 
     The node's generated layouts are read from `config_maps`, because the render context's copy may be older.
     """
-    has_no_config = not (context.spec.device_plugin.config.name or names.PLUGIN_CONFIG in node.labels)
-    if has_no_config and not desired_node.label(node, names.MIG_CONFIG):
-        return []
     generated = config_maps.get(node.name + GENERATED)
     return [
         *plugin_config_problems(context, node, desired_node),
@@ -108,14 +105,16 @@ def _conflicts(
     context: RenderContext, node: Node, desired_node: DesiredNode, generated: ConfigMap | None
 ) -> Iterator[Problem]:
     """Yields what is wrong with the node's plugin config and MIG layout together, or with either on this node."""
-    spec, key = context.spec, plugin_config_key(context, node) if context.spec.device_plugin.config.name else ""
+    spec, label = context.spec, desired_node.label(node, names.MIG_CONFIG)
+    if not (label or spec.device_plugin.config.name):
+        return
+    key = plugin_config_key(context, node) if spec.device_plugin.config.name else ""
     if key is None or not (spec.device_plugin.enabled and _runs(node, desired_node, "device-plugin")):
         return
     sharing = plugin_configs(context).get(key, GpuConfig()).sharing
     if sharing.strategy == MPS:
         is_discovered = spec.gfd.enabled and _runs(node, desired_node, "gpu-feature-discovery")
         yield from mps_conflicts(node, key, sharing, is_discovered)
-    label = desired_node.label(node, names.MIG_CONFIG)
     if not label or label == names.NO_MIG or not _applies_known_layouts(context, node, desired_node):
         return
     own = mig_manager.own_layouts(spec)

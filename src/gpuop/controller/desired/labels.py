@@ -24,7 +24,7 @@ class NodeLabels:
     def of(self, node: Node, desired: DesiredNode | None = None) -> tuple[DesiredNode, Changes]:
         """Returns what to write now, and what to defer. `desired` must be the node's own, and only saves time."""
         rules = self._objects.label_rules
-        if not (rules.read_name_or_pods or self._nodes.reads_pods_of(node.name)):
+        if self._objects.goes_by_kind(node.name):
             return self._by_kind.get(node, rules)
         pods = self._cluster.pods_on(node.name) if rules.unprotected else ()
         return rules.split(node, desired or self._nodes.of(node), pods)

@@ -91,6 +91,10 @@ class ObjectRenderer:
             result.retrack |= self._nodes_with_a_new_template(successors)
         return result
 
+    def goes_by_kind(self, node: str) -> bool:
+        """Whether the node's labels follow from its kind alone, and so may be shared with alike nodes."""
+        return not (self.label_rules.read_name_or_pods or self._nodes.reads_pods_of(node))
+
     def set_refusal(self, daemonset: str, problem: Problem | None) -> None:
         """Records why the API server would refuse the DaemonSet's pods, or that it no longer would."""
         if self._refusals.get(daemonset) != problem:

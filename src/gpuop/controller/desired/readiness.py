@@ -124,8 +124,7 @@ class Readiness:
     def _is_judged_by_its_kind(self, node: Node, desired: DesiredNode) -> bool:
         """In a new cluster, thousands of alike nodes wait for their first pod."""
         report = health_report(node)
-        is_special = self._objects.label_rules.read_name_or_pods or self._nodes.reads_pods_of(node.name)
-        return not (is_special or desired.revisit_at or (report and report.warnings))
+        return self._objects.goes_by_kind(node.name) and not (desired.revisit_at or (report and report.warnings))
 
 
 def _unreported(node: Node) -> Node:

@@ -134,8 +134,7 @@ class StageTotals:
             self._at_fault[name] = place
 
     def current(self, policy: UpgradePolicy, now: float) -> CurrentStage:
-        stages = [*policy.stages, _LAST_STAGE]
-        names = [each.name for each in stages]
+        stages, names = [*policy.stages, _LAST_STAGE], stage_names(policy)
         last_begun = max((each.taken_by for each in self._places if each.taken_by is not None), default=-1)
         counts = list(self._counts(stages, last_begun))
         last_allowed = names.index(policy.stop_after) if policy.stop_after else len(stages)
