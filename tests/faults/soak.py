@@ -21,8 +21,6 @@ SYSTEMS = [("ubuntu", "24.04"), ("rhel", "9.4"), ("ubuntu", "22.04"), ("sles", "
 RESIDENTS, PASSERS = 2, 48
 """How many nodes of a round run pods, and how many are tainted to keep pods off and so cost the sandbox far less."""
 NODES_A_CYCLE = len(SYSTEMS) * (RESIDENTS + PASSERS)
-WARM_UP_CYCLES = 12
-"""The warm-up is long enough to include a garbage collection, which sets the peak of resident memory."""
 REST_SECONDS = 125
 """A rest lasts longer than the operator remembers a write or leaves garbage uncollected."""
 
@@ -42,8 +40,9 @@ class Measure:
 
 MEASURES = [
     # The kernel may drop idle pages of files at any time, which would hide growth in the whole resident size.
-    Measure("anonymous KiB", "RssAnon", 1024),
-    # The blocks go up and down by some 1,500 between rests. One block leaked for each node would add 8,000.
+    # Almost 4 MiB of what is allocated is not resident, and can become so although nothing has grown.
+    Measure("anonymous KiB", "RssAnon", 4096),
+    # The blocks go up and down by some 2,000 between rests. One block leaked for each node would add 8,000.
     Measure("heap blocks", "gpu_operator_heap_blocks", 3000),
     Measure("tasks", "gpu_operator_tasks", 0),
     Measure("descriptors", "process_open_fds", 2),
@@ -132,7 +131,8 @@ def main():
     options = parser.parse_args()
     if options.nodes < NODES_A_CYCLE or options.rests < 1:
         parser.error(f"--nodes must be at least {NODES_A_CYCLE}, and --rests at least 1")
-    stretches = [WARM_UP_CYCLES] + [options.nodes // NODES_A_CYCLE] * options.rests
+    # The first stretch is a warm-up, in which the bounded caches fill and Python enlarges its table of shared strings.
+    stretches = [options.nodes // NODES_A_CYCLE] * (1 + options.rests)
     with (
         sandbox() as layout,
         tempfile.TemporaryDirectory(prefix="gpuop-soak-") as directory,
