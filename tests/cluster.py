@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -10,7 +11,7 @@ from gpuop.controller.kinds import OUR_KINDS
 from gpuop.kube.errors import ApiError
 from gpuop.kube.resources import NODE_FEATURES, SERVICE_MONITORS
 from gpuop.operands.own_access import operator_access
-from gpuop.sandbox import tools
+from gpuop.sandbox import lifecycle, tools
 from gpuop.sandbox.admin import Admin, wait_for
 from gpuop.sandbox.operator_process import OperatorProcess, grant_access, kubeconfig_for, operator_writes
 from tests.helpers import node, policy
@@ -70,6 +71,14 @@ class Cluster(Admin):
         operator = self.start_operator(*flags, env=env)
         self.wait_for_status(state=state)
         return operator
+
+    @contextmanager
+    def api_server_stopped(self):
+        try:
+            with lifecycle.api_server_stopped(self.layout):
+                yield
+        finally:
+            self.reconnect()
 
     def set_spec(self, spec):
         self.patch("ClusterPolicy", POLICY, [{"op": "replace", "path": "/spec", "value": spec}])

@@ -9,7 +9,6 @@ import pytest
 
 from gpuop.sandbox import tools
 from gpuop.sandbox.admin import wait_for
-from gpuop.sandbox.lifecycle import api_server_stopped
 from tests.faults.proxy import Fault
 
 pytestmark = pytest.mark.long
@@ -34,7 +33,7 @@ def falls_silent(proxy):
 def test_a_restart_in_mid_install_costs_the_leader_its_lease_and_its_successor_waits(story, undisturbed):
     story.begin()
     leader = story.start_operator("--leader-elect", until="wrote an object")
-    with api_server_stopped(story.layout):
+    with story.api_server_stopped():
         assert leader.process.wait(timeout=40) == 1
         assert "lost the Lease" in leader.entries()[-1]["msg"]
         # Restart the operator, as the kubelet would.
@@ -58,7 +57,7 @@ def test_a_minute_away_with_silent_watches_etcd_compacted_and_a_node_deleted_in_
     story.change()
     began = time.monotonic()
     # A running server would serve the gap from its own memory.
-    with api_server_stopped(story.layout):
+    with story.api_server_stopped():
         compact_etcd(story.layout)
         assert "timed out" in operator.wait_for_entry("watch failed", kind="Node")["error"]
         time.sleep(max(0, began + A_MINUTE - time.monotonic()))

@@ -13,7 +13,6 @@ from gpuop.base import names
 from gpuop.operands.access import READ, account, rule
 from gpuop.sandbox.admin import wait_for
 from gpuop.sandbox.credentials import cluster_of, write_kubeconfig
-from gpuop.sandbox.lifecycle import api_server_stopped
 from tests.faults.proxy import Fault, Proxy, Refusal
 from tests.helpers import PLUGIN, Rendered, env
 from tests.helpers import node as node_manifest
@@ -235,7 +234,7 @@ def test_the_standby_outlasts_other_labels_a_new_token_and_the_end_of_its_watch(
 def test_the_standby_survives_a_restart_of_the_api_server(boot, cluster, proxy):
     sidecar = Sidecar(boot("none"), cluster, proxy)
     sidecar.wait_for_standby()
-    with api_server_stopped(cluster.layout):
+    with cluster.api_server_stopped():
         sidecar.program.wait_to_say("watch failed")
     sidecar.wait_for_standby()
     sidecar.choose("four", FOUR)

@@ -45,6 +45,11 @@ class Admin:
         self._runner.run(self._client.__aexit__())
         self._runner.close()
 
+    def reconnect(self) -> None:
+        """Drops the open connections. The event loop runs only during a call, so it cannot see a server close one."""
+        self._runner.run(self._client.__aexit__())
+        self._client = Client("admin", self.layout.kubeconfig)
+
     def get(self, kind: str, name: str, namespace: str = "") -> Manifest | None:
         return self._runner.run(self._client.get(_KINDS[kind], name, namespace or self.namespace))
 
