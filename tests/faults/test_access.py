@@ -9,7 +9,7 @@ from gpuop.kube.errors import ApiError
 from gpuop.kube.resources import NODES
 from gpuop.sandbox.admin import wait_for
 from gpuop.sandbox.credentials import cluster_of, write_kubeconfig
-from tests.faults.proxy import Fault
+from tests.faults.proxy import Fault, Refusal
 
 pytestmark = pytest.mark.long
 
@@ -42,6 +42,26 @@ def test_a_rotated_token_is_picked_up(story, undisturbed, proxy, tmp_path):
     story.change()
     story.ends_like(undisturbed.changed)
     assert leader.process.poll() is None
+
+
+def test_a_server_that_refuses_everyone_as_it_starts_is_waited_for(story, proxy):
+    refusal = 'clusterpolicies.nvidia.com is forbidden: User "gpu-operator" cannot list resource "clusterpolicies"'
+    answers = iter([Refusal(503), Refusal(403, refusal), Refusal(403, refusal)])
+    proxy.rule = lambda request: next(answers, None)
+    operator = story.start_operator("--leader-elect", kubeconfig=story.kubeconfig_through(proxy))
+    assert sum(each.get("error") == refusal for each in operator.entries()) == 2
+
+
+@pytest.mark.parametrize("outage", [[], [Refusal(503)]], ids=["at once", "after an outage"])
+def test_an_operator_that_may_not_list_policies_exits(story, proxy, outage):
+    answers = iter(outage)
+    proxy.rule = lambda request: next(answers, None)
+    story.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "unbound"}})
+    kubeconfig = story.kubeconfig_through(proxy, story.token_for("unbound"))
+    operator = story.start_operator("--leader-elect", kubeconfig=kubeconfig, until=None)
+    assert operator.process.wait(timeout=90) == 1
+    assert 'cannot list resource "clusterpolicies"' in operator.entries()[-1]["msg"]
+    assert any(each["msg"] == "waiting for the API server" for each in operator.entries()) == bool(outage)
 
 
 def test_a_permission_taken_away_is_named(story, undisturbed, proxy):

@@ -5,6 +5,7 @@ import ctypes
 import gc
 import signal
 import sys
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from http import HTTPStatus
@@ -29,6 +30,8 @@ from gpuop.observed.node import Node
 from gpuop.observed.shared_mapping import shared
 
 _COLLECT_SECONDS = 120
+_SERVER_START_SECONDS = 30
+"""An API server that has just started answers 403 until it has loaded the roles, so it is given this long."""
 
 
 class CannotStart(Exception):
@@ -109,12 +112,14 @@ def _register_leak_metrics(registry: CollectorRegistry) -> None:
 
 async def _retry_in_outage(step: Callable[[], Awaitable[None]], settings: OperatorSettings) -> None:
     """Retries `step` during an outage instead of exiting, since the kubelet's restart delay grows to five minutes."""
-    failures = 0
+    failures, starting_until = 0, 0.0
     while True:
         try:
             return await step()
         except ApiError as error:
-            if not error.is_passing or (isinstance(error, Unreachable) and not settings.leader_elect):
+            if error.is_passing and (settings.leader_elect or not isinstance(error, Unreachable)):
+                starting_until = time.monotonic() + _SERVER_START_SECONDS
+            elif not (error.is_missing_permission and time.monotonic() < starting_until):
                 raise
             failures += 1
             log.warning("waiting for the API server", error=str(error))
