@@ -1,5 +1,6 @@
 """Tests the operator when the API server goes away and comes back."""
 
+import asyncio
 import json
 import subprocess
 import time
@@ -7,9 +8,14 @@ import urllib.error
 
 import pytest
 
+from gpuop.kube.client import Client
+from gpuop.kube.racing import first_result
 from gpuop.sandbox import tools
 from gpuop.sandbox.admin import wait_for
+from gpuop.sandbox.kubelet import SimulatedKubelet
 from tests.faults.proxy import Fault
+from tests.helpers import node
+from tests.maintenance.test_upgrades import job
 
 pytestmark = pytest.mark.long
 
@@ -66,3 +72,33 @@ def test_a_minute_away_with_silent_watches_etcd_compacted_and_a_node_deleted_in_
         proxy.mend()
     story.ends_like(undisturbed.changed)
     assert any(each.code == 410 for each in proxy.requests if each.path == NODES)
+
+
+def test_the_simulated_kubelet_keeps_the_pods_of_a_node_that_its_watch_has_not_shown_yet(story, proxy):
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"}
+    story.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "kubelet"}})
+    story.apply(
+        {
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "ClusterRoleBinding",
+            "metadata": {"name": "second-kubelet"},
+            "roleRef": role,
+            "subjects": [{"kind": "ServiceAccount", "name": "kubelet", "namespace": story.namespace}],
+        }
+    )
+    kubeconfig = story.kubeconfig_through(proxy, story.token_for("kubelet"))
+    proxy.blind_to(NODES)
+
+    def join():
+        wait_for(lambda: proxy.hits(Fault.DROPPED), "its watch of nodes to fail")
+        story.create(node("joins"))
+        wait_for(lambda: story.get("ServiceAccount", "default"), "the account that owns the job")
+        job(story, "job", "joins")
+        wait_for(lambda: any(each.path.endswith(("/joins", "/job")) and each.code for each in proxy.requests), "a step")
+
+    async def run_beside():
+        async with Client("test", kubeconfig) as client:
+            await first_result(SimulatedKubelet(client).run(), asyncio.to_thread(join))
+
+    asyncio.run(run_beside())
+    assert story.get("Pod", "job")

@@ -101,6 +101,8 @@ class SimulatedKubelet:
 
     async def _sync(self, name: str) -> None:
         node = self._nodes.items.get(name)
+        if node is None and self._pods_on[name] and await self._client.get(NODES, name):
+            return  # The watch of nodes is behind that of pods, and will queue the node when it catches up.
         try:
             for key in list(self._pods_on[name]):
                 if pod := self._pods.items.get(key):
@@ -125,7 +127,7 @@ class SimulatedKubelet:
     async def _sync_pod(self, name: str, node: Manifest | None, key: str, pod: Manifest) -> None:
         metadata = pod["metadata"]
         # The pods of a deleted node are deleted at once; the real garbage collector would take a minute.
-        if "deletionTimestamp" in metadata or (node is None and self._nodes.synced.is_set()):
+        if "deletionTimestamp" in metadata or node is None:
             await self._client.delete(PODS, pod, gracePeriodSeconds=0)
         elif node and pod["status"].get("phase") not in ("Succeeded", "Failed"):
             state = await self._missing_reference(name, node, pod) or self._state(name, node, key, pod)
