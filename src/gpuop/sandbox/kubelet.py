@@ -129,7 +129,7 @@ class SimulatedKubelet:
         # The pods of a deleted node are deleted at once; the real garbage collector would take a minute.
         if "deletionTimestamp" in metadata or node is None:
             await self._client.delete(PODS, pod, gracePeriodSeconds=0)
-        elif node and pod["status"].get("phase") not in ("Succeeded", "Failed"):
+        elif pod["status"].get("phase") not in ("Succeeded", "Failed"):
             state = await self._missing_reference(name, node, pod) or self._state(name, node, key, pod)
             if pod["status"].get("message") != str(state):
                 if event := pod_event(pod, state):
